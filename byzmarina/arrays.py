@@ -1,0 +1,47 @@
+"""The few operations that NumPy arrays and torch tensors spell differently.
+
+Everything else that a worker does to a vector is written with operators, so it runs wherever the
+vector lives. torch is imported only by those who already hold a tensor.
+"""
+
+import sys
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""A NumPy array, or a torch tensor on any device."""
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.integer[Any]]
+
+
+def namespace(array: Array) -> ModuleType:
+    """`numpy` or `torch`, for the functions that both name alike."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """A NumPy view of `array`, or a copy if it lives on a GPU."""
+    host: NDArray[Any] = array if isinstance(array, np.ndarray) else array.detach().cpu().numpy()
+    return host
+
+
+def beside(reference: Array, host: NDArray[Any]) -> Array:
+    """`host`, with its own dtype, as the kind and on the device of `reference`."""
+    if isinstance(reference, np.ndarray):
+        return host
+    # torch warns about read-only memory, which is what arrives from the wire.
+    writable = host if host.flags.writeable else host.copy()
+    return namespace(reference).from_numpy(writable).to(reference.device)
+
+
+def copy(array: Array) -> Array:
+    return array.copy() if isinstance(array, np.ndarray) else array.clone()
+
+
+def take(array: Array, coordinates: Indices | None) -> Array:
+    """The given coordinates of a vector; None stands for all of them."""
+    return array if coordinates is None else array[beside(array, coordinates)]

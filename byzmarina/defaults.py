@@ -1,0 +1,49 @@
+"""Defaults that depend on other settings."""
+
+from typing import Any
+
+Table = dict[str, Any]
+
+DEMO: Table = {
+    "seed": 0,
+    "task": {"data": "breast-cancer", "normalize": True},
+    "attack": {"name": "alie"},
+}
+
+_LOGISTIC_DEFENCE: Table = {"name": "median", "pre": ["bucketing"]}
+_NETWORK_DEFENCE: Table = {"name": "trimmed-mean", "pre": ["nnm"]}
+_DEFENCE_OF: dict[str, Table] = {"byrd-saga": {"name": "geometric-median"}}
+_COMPRESSOR_OF: dict[str, Table] = {
+    "byz-vr-marina": {"name": "rand-k"},
+    "byz-vr-marina-2": {"name": "rand-k"},
+    "byz-dasha-page": {"name": "rand-k"},
+    "br-diana": {"name": "rand-k"},
+    "byz-ef21": {"name": "top-k"},
+    "masked-momentum": {"name": "rand-k", "bits": 4},
+}
+
+
+def dependent_defaults(given: Table) -> Table:
+    """The defaults that suit `given`, a table of settings whose types are already checked."""
+    task, aggregator = given.get("task", {}), given.get("aggregator", {})
+    cluster, compressor = given.get("cluster", {}), given.get("compressor", {})
+    logistic = task.get("name", "logistic") == "logistic"
+    method = given.get("method", {}).get("name", "byz-vr-marina" if logistic else "masked-momentum")
+    workers = cluster.get("workers", 5)
+    byzantine = cluster.get("byzantine", min(max(1, workers // 5), (workers - 1) // 2))
+    attacked = given.get("attack", {}).get("name", "none") != "none"
+
+    # A rule or compressor that the user names is used as it is, with nothing added.
+    defence = _DEFENCE_OF.get(method, _LOGISTIC_DEFENCE if logistic else _NETWORK_DEFENCE)
+    if "name" in aggregator:
+        defence = {}
+    if "bucket_size" in aggregator:
+        defence = defence | {"pre": ["bucketing"]}
+    return {
+        "cluster": {"byzantine": byzantine},
+        "task": {} if logistic else {"l2": 0.0, "dtype": "float32", "partition": "iid"},
+        "method": {"name": method},
+        "compressor": {} if "name" in compressor else _COMPRESSOR_OF.get(method, {}),
+        "aggregator": defence,
+        "attack": {"count": max(byzantine, 1) if attacked else 0},
+    }

@@ -1,0 +1,126 @@
+"""What methods and engines need from a model and its data."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from byzmarina.arrays import Array, Floats, Indices
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples of one slot. The same batch gives the same dropout masks and augmentation."""
+
+    indices: Indices | None
+    """Positions within the slot's own samples, perhaps repeated; None is all of them."""
+    seed: int
+    weights: Floats | None = None
+    """A factor for each sample's loss, under importance sampling."""
+
+
+@dataclass(frozen=True)
+class Constants:
+    """What the automatic settings read from one slot's data. NaN where it cannot be bounded."""
+
+    samples: float
+    smoothness: float = np.nan
+    """L of the slot's objective, penalties included."""
+    sample_variance: float = np.nan
+    """A bound on 𝓛±², the Hessian variance between samples, under the configured sampling."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    objective: float | None = None
+    """The mean of the honest fᵢ, penalties included. None without training data."""
+    gradient_norm: float | None = None
+    accuracy: float | None = None
+    """On the test data if there is any, otherwise on the training data."""
+
+
+class Objective(ABC):
+    """One slot's fᵢ. Vectors are flat, never changed in place, and live on the slot's device."""
+
+    samples: int
+
+    @abstractmethod
+    def place(self, vector: Floats) -> Array:
+        """A host vector as the kind of array, and on the device, that this objective works on."""
+
+    @abstractmethod
+    def gradient(self, x: Array, batch: Batch) -> Array:
+        """The batch's mean gradient at x, penalties included, in memory of its own."""
+
+    def difference(self, x: Array, previous: Array, batch: Batch) -> Array:
+        """The batch's gradient at x less that at `previous`, with the same randomness."""
+        return self.gradient(x, batch) - self.gradient(previous, batch)
+
+    @abstractmethod
+    def measure(self, x: Array) -> tuple[float, float]:
+        """fᵢ(x) and the accuracy on the slot's own data; the latter is NaN if it has no meaning."""
+
+    def constants(self) -> Constants:
+        return Constants(self.samples)
+
+    def buffers(self) -> Floats:
+        """A float64 copy of the model's buffers, such as BatchNorm's statistics."""
+        return np.empty(0)
+
+    def load_buffers(self, buffers: Floats) -> None:  # noqa: B027
+        """Restores what `buffers` returned."""
+
+
+class LinearObjective(Objective):
+    """An objective in which a sample's gradient is a scalar, its slope, times its features."""
+
+    @abstractmethod
+    def slopes(self, x: Array, indices: Indices | None) -> Array:
+        """The derivative of each sample's loss with respect to its score."""
+
+    @abstractmethod
+    def combine(self, slopes: Array, indices: Indices | None) -> Array:
+        """The sum over the samples of slope times features."""
+
+    @abstractmethod
+    def penalty_gradient(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def sample_smoothness(self) -> Floats:
+        """Lⱼ for each sample, all positive."""
+
+
+class Task(ABC):
+    """A model with its data. Making one reads no private file, and no GPU is touched."""
+
+    dimension: int
+    dtype: np.dtype[Any]
+    buffer_size: int = 0
+    has_training_data: bool
+    """False when every slot has a private file, so that the server must rely on reports."""
+
+    @abstractmethod
+    def initial(self) -> Floats:
+        """The starting point, equal in every process of a run."""
+
+    @abstractmethod
+    def objective(self, slot: int, *, flip_labels: bool = False) -> Objective:
+        """Honest slots share the training data by the partition; an attacker holds all of it."""
+
+    @abstractmethod
+    def evaluate(self, x: Floats, buffers: Floats | None) -> Evaluation:
+        """Measures the model on the data that the server holds. None is the initial buffers."""
+
+    @abstractmethod
+    def tensors(self, x: Floats, buffers: Floats | None) -> dict[str, NDArray[Any]]:
+        """The model as it is saved: contiguous arrays under their `state_dict` names."""
+
+    def optimum(self) -> float | None:
+        """f*, where it can be computed."""
+        return None
+
+    def fingerprint(self) -> str:
+        """Changes when the training data does, so that a run cannot resume on other data."""
+        return ""
