@@ -1,0 +1,61 @@
+"""The table of defences against attacks."""
+
+import math
+from dataclasses import dataclass
+
+from byzmarina_cli.report.best import Cell, group
+from byzmarina_cli.report.labels import label_of
+from byzmarina_cli.report.results import Results
+
+
+@dataclass(frozen=True)
+class Defence:
+    name: str
+    against: dict[str, Cell]
+    worst: Cell | None
+    """None while the outcome under some attack is unknown."""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One data set or cluster. The defence with the best worst case comes first."""
+
+    title: str
+    attacks: list[str]
+    defences: list[Defence]
+
+
+def matrices(results: Results) -> list[Matrix]:
+    attack_axes = [axis for axis in results.axes if axis in results.attack_axes]
+    others = [axis for axis in results.varying if axis not in attack_axes]
+    rows = [axis for axis in others if axis in results.defence_axes] or others[-1:]
+    setting = [axis for axis in others if axis not in rows]
+
+    def attack(cell: Cell) -> str:
+        labels = [cell.labels[axis] for axis in attack_axes if axis in cell.labels]
+        if len(labels) == 1 and labels[0] == "none":
+            return "none"
+        return results.name(cell, attack_axes) or "result"
+
+    found = []
+    for title, cells in group(results.cells, lambda cell: results.name(cell, setting)).items():
+        attacks = list(group(cells, attack))
+        defences = []
+        for name, members in group(cells, lambda cell: results.name(cell, rows)).items():
+            known = [cell for cell in members if not math.isnan(cell.loss)]
+            worst = max(known, key=lambda cell: cell.loss) if len(known) == len(attacks) else None
+            against = {attack(cell): cell for cell in members}
+            defences.append(Defence(name or _method_of(members[0]), against, worst))
+        defences.sort(key=lambda d: (d.worst is None, d.worst.loss if d.worst else 0))
+        found.append(Matrix(title, attacks, defences))
+    return found
+
+
+def step_text(cell: Cell) -> str:
+    if math.isnan(cell.score):
+        return ""
+    return ", ".join(label_of(value) for value in cell.tuned.values())
+
+
+def _method_of(cell: Cell) -> str:
+    return str(cell.runs[0].settings.get("method.name", ""))
