@@ -1,0 +1,199 @@
+"""Describes a cluster to docker compose."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from byzmarina.config import Config
+from byzmarina.defaults import Table
+from byzmarina.settings import load_config
+from byzmarina_cli import image, mounts
+from byzmarina_cli.compose_yaml import INHERIT, dump, literal
+from byzmarina_cli.volumes import PROJECT, RUNS, SERIES, SERVER_NAME, VOLUMES
+
+IMAGE = "${BYZMARINA_IMAGE:-byzmarina:local}"
+CUDA_IMAGE = "${BYZMARINA_IMAGE:-byzmarina:cuda}"
+_PORTS = {"port": 50051, "metrics_port": 9464, "health_port": 50052}
+_LINGER_SECONDS = 10.0
+
+
+def render(config_path: Path | None, overrides: Sequence[str], extra: Sequence[Path] = ()) -> str:
+    """The compose file. `extra` names further files and folders that the user's code reads."""
+    config = load_config(config_path, overrides)
+    files = mounts.plan(config, config_path, extra)
+    # The demo's file is committed, so in a checkout it may hold no path of this machine.
+    portable = not (config_path or overrides) and image.is_checkout(Path())
+    context = "." if portable else literal(image.build_context())
+
+    confined = {
+        "user": f"{files.user}:{mounts.IMAGE_USER}",
+        "read_only": True,
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges:true"],
+        "depends_on": {"prepare": {"condition": "service_completed_successfully"}},
+    }
+    party = {
+        INHERIT: confined,
+        "image": IMAGE,
+        "pull_policy": "never",
+        "init": True,
+        "tmpfs": ["/tmp"],
+        "shm_size": "1gb",
+    }
+    settings = [mounts.CONFIG] if config_path else []
+    settings += [f"--set={literal(pair)}" for pair in [*overrides, *files.overrides]]
+    client = {
+        INHERIT: party,
+        "command": settings,
+        "restart": "on-failure:3",
+        "depends_on": {SERVER_NAME: {"condition": "service_healthy"}},
+    }
+    slots = range(config.cluster.workers)
+    owners = ["server", *(f"slot-{slot}" for slot in slots)]
+    volumes = {
+        **{f"{owner}-credentials": f"credentials/{owner}" for owner in owners},
+        **{f"{owner}-state": f"state/{owner}" for owner in owners},
+        "prometheus-config": "prometheus",
+        "prometheus-data": "state/prometheus",
+        "grafana-config": "grafana",
+    }
+    services = {
+        "prepare": _prepare(config, files.user, context, volumes),
+        SERVER_NAME: {INHERIT: party} | _server(config, settings, files),
+        **{_name(config, slot): {INHERIT: client} | _client(config, slot, files) for slot in slots},
+        "prometheus": {INHERIT: confined} | _prometheus(),
+        "grafana": {INHERIT: confined} | _grafana(),
+    }
+    bases = {"x-confined": confined, "x-party": party, "x-client": client}
+    return dump(bases | {"services": services, "volumes": {name: {} for name in volumes}})
+
+
+def render_gpus(config_path: Path | None, overrides: Sequence[str], gpus: int) -> str:
+    """The override file that builds with CUDA and deals the slots out over the first `gpus`."""
+    config = load_config(config_path, overrides)
+    services: Table = {
+        "prepare": {
+            "image": CUDA_IMAGE,
+            "build": {"args": {"TORCH_VARIANT": "${TORCH_VARIANT:-cu130}"}},
+        },
+        SERVER_NAME: {"image": CUDA_IMAGE, "environment": {"BYZMARINA_DEVICE": "cpu"}},
+    }
+    for slot in range(config.cluster.workers):
+        device = {"driver": "nvidia", "device_ids": [str(slot % gpus)], "capabilities": ["gpu"]}
+        services[_name(config, slot)] = {
+            "image": CUDA_IMAGE,
+            "environment": {"BYZMARINA_DEVICE": "cuda:0"},
+            "deploy": {"resources": {"reservations": {"devices": [device]}}},
+        }
+    return dump({"services": services})
+
+
+def _role(config: Config, slot: int) -> str:
+    return "worker" if slot < config.honest else "attacker"
+
+
+def _name(config: Config, slot: int) -> str:
+    return f"{_role(config, slot)}-{slot}"
+
+
+def _binds(binds: mounts.Binds) -> list[Table]:
+    """Read-only mounts in the long form, which takes paths with colons."""
+    return [
+        {
+            "type": "bind",
+            "source": literal(source),
+            "target": literal(target),
+            "read_only": True,
+            "bind": {"create_host_path": False},
+        }
+        for target, source in binds.items()
+    ]
+
+
+def _own_volumes(owner: str) -> list[str]:
+    return [f"{owner}-credentials:/credentials:ro", f"{owner}-state:/state"]
+
+
+def _environment(**options: str) -> Table:
+    named = {f"BYZMARINA_{name.upper()}": value for name, value in options.items()}
+    return named | {"BYZMARINA_CREDENTIALS": "/credentials", "NUMBA_CACHE_DIR": "/state/numba"}
+
+
+def _prepare(config: Config, user: int, context: str, volumes: dict[str, str]) -> Table:
+    return {
+        "image": IMAGE,
+        "build": {
+            "context": context,
+            "dockerfile": image.DOCKERFILE,
+            # Without a value, the argument comes from the environment, or else the Dockerfile.
+            "args": ["PYTHON_IMAGE"],
+        },
+        "pull_policy": "build",
+        "command": ["prepare-volumes", f"--slots={config.cluster.workers}", f"--user={user}"],
+        "user": "0:0",
+        "read_only": True,
+        "cap_drop": ["ALL"],
+        "cap_add": ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"],
+        "security_opt": ["no-new-privileges:true"],
+        "network_mode": "none",
+        "volumes": [
+            f".:{PROJECT}:ro",
+            f"./runs:{RUNS}",
+            *(f"{name}:{VOLUMES / folder}" for name, folder in volumes.items()),
+        ],
+    }
+
+
+def _server(config: Config, settings: list[str], files: mounts.Mounts) -> Table:
+    cluster = _PORTS | {"linger": config.cluster.linger or _LINGER_SECONDS}
+    return {
+        # The umask lets the host's user, who shares the results' group, remove them.
+        "entrypoint": ["sh", "-c", 'umask 002 && exec byzmarina server --series "$$@"', "sh"],
+        "command": [*settings, *(f"--set=cluster.{key}={value}" for key, value in cluster.items())],
+        "environment": _environment(host="0.0.0.0", out=str(RUNS)),
+        "volumes": [*_own_volumes("server"), f"./runs/{SERIES}:{RUNS}", *_binds(files.shared)],
+        "depends_on": {"prometheus": {"condition": "service_started"}},
+        "healthcheck": {
+            "test": ["CMD", "byzmarina", "health"],
+            "interval": "5s",
+            "start_period": "30m",
+        },
+        "stop_grace_period": "1m",
+    }
+
+
+def _client(config: Config, slot: int, files: mounts.Mounts) -> Table:
+    address = f"{SERVER_NAME}:{_PORTS['port']}"
+    binds = files.shared | files.private.get(slot, {})
+    return {
+        "entrypoint": ["byzmarina", _role(config, slot)],
+        "environment": _environment(server=address, slot=str(slot), state="/state"),
+        "volumes": [*_own_volumes(f"slot-{slot}"), *_binds(binds)],
+    }
+
+
+def _prometheus() -> Table:
+    # Both folders are new, since Docker would fill an empty volume from the image's own.
+    return {
+        "image": "${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}",
+        "command": ["--config.file=/config/prometheus.yml", "--storage.tsdb.path=/state"],
+        "volumes": ["prometheus-config:/config:ro", "prometheus-data:/state"],
+        "ports": ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"],
+    }
+
+
+def _grafana() -> Table:
+    return {
+        "image": "${GRAFANA_IMAGE:-grafana/grafana:12.1.0}",
+        "profiles": ["grafana"],
+        "environment": {
+            "GF_PATHS_PROVISIONING": "/config",
+            "GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH": "/config/dashboards/byzmarina.json",
+            "GF_AUTH_ANONYMOUS_ENABLED": "true",
+            "GF_AUTH_DISABLE_LOGIN_FORM": "true",
+            "GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION": "true",
+            "GF_ANALYTICS_REPORTING_ENABLED": "false",
+        },
+        "tmpfs": ["/tmp", "/var/lib/grafana:mode=1777"],
+        "volumes": ["grafana-config:/config:ro"],
+        "ports": ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"],
+    }

@@ -1,0 +1,114 @@
+"""Decides which of the user's files each container sees, and where."""
+
+import json
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from byzmarina.config import Config
+from byzmarina.errors import UserError
+from byzmarina.settings import BUILT_IN_DATA, flatten, to_table
+
+IMAGE_USER = 10001
+CODE = "/code"
+CONFIG = "/config/run.toml"
+
+Binds = dict[str, Path]
+"""Paths on the host, by their path in the container."""
+
+
+@dataclass
+class Mounts:
+    shared: Binds = field(default_factory=dict)
+    private: dict[int, Binds] = field(default_factory=dict)
+    overrides: list[str] = field(default_factory=list)
+    """KEY=VALUE settings that name the paths inside the containers."""
+    user: int = IMAGE_USER
+
+
+def plan(config: Config, config_path: Path | None, extra: Sequence[Path]) -> Mounts:
+    mounts = Mounts({CONFIG: config_path.absolute()} if config_path else {})
+    paths: dict[str, str | list[str]] = {}
+    for key, value in [("data", config.task.data), ("test_data", config.task.test_data)]:
+        if value is not None and value not in BUILT_IN_DATA:
+            paths[f"task.{key}"] = target = f"/{key}/{Path(value).name}"
+            mounts.shared[target] = Path(value)
+    if config.task.worker_data is not None:
+        files = _private_files(config.task.worker_data, config)
+        targets = [f"/worker_data/{slot}/{path.name}" for slot, path in enumerate(files)]
+        for slot, path in enumerate(files):
+            if slot < config.honest or path.exists():  # Most attacks need no data.
+                mounts.private[slot] = {targets[slot]: path}
+        paths["task.worker_data"] = targets
+
+    folder = Path(config.code or ".").resolve()
+    if code := [*_modules(config, folder), *(path.resolve() for path in extra)]:
+        paths["code"] = CODE
+    for path in code:
+        inside = path.is_relative_to(folder)
+        mounts.shared[str(CODE / path.relative_to(folder) if inside else path)] = path
+
+    private = [path for binds in mounts.private.values() for path in binds.values()]
+    for path in [*mounts.shared.values(), *private]:
+        if not path.exists():
+            raise UserError(f"{path} does not exist, so it cannot be mounted")
+    for path in mounts.shared.values():
+        _refuse_secrets(path, private)
+    mounts.user = _reader([*mounts.shared.values(), *private])
+    mounts.overrides = [f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in paths.items()]
+    return mounts
+
+
+def _private_files(worker_data: str | list[str], config: Config) -> list[Path]:
+    if isinstance(worker_data, list):
+        return [Path(path) for path in worker_data]
+    slots = range(config.cluster.workers)
+    return [Path(worker_data.replace("{slot}", str(slot))) for slot in slots]
+
+
+def _modules(config: Config, folder: Path) -> list[Path]:
+    """What Python can import from `folder`, if the config names code of the user's at all."""
+    settings = flatten(to_table(config))
+    names = [value for key, value in settings.items() if key.endswith(".name")]
+    named = {
+        name.partition(":")[0].partition(".")[0]
+        for name in [*names, *config.aggregator.pre]
+        if isinstance(name, str) and ":" in name
+    }
+    if not named:
+        return []
+    packages = {path.parent for path in folder.glob("*/__init__.py")}
+    packages |= {folder / name for name in named if name and (folder / name).is_dir()}
+    return sorted([*folder.glob("*.py"), *packages])
+
+
+def _refuse_secrets(shared: Path, private: Sequence[Path]) -> None:
+    """Every slot reads a shared folder, so it may hold nothing that belongs to one party."""
+    folder = shared.resolve()
+    # The server's checkpoints, under runs/, hold the secret behind the coming rounds' masks.
+    secrets = [*private, Path.cwd() / "runs", *folder.rglob("*.token"), *folder.rglob("token")]
+    for secret in secrets:
+        if secret.resolve().is_relative_to(folder):
+            raise UserError(
+                f"every container would see {shared}, and with it {secret}, which is private; "
+                "keep that elsewhere"
+            )
+
+
+def _reader(paths: Iterable[Path]) -> int:
+    """The image's user, unless some files are closed to others: then their owner."""
+    closed: dict[int, Path] = {}
+    for top in paths:
+        for path in filter(Path.exists, [top, *top.rglob("*")]):
+            status = path.stat()
+            needed = stat.S_IROTH | (stat.S_IXOTH if path.is_dir() else 0)
+            if status.st_mode & needed != needed:
+                closed.setdefault(status.st_uid, path)
+    if 0 in closed or len(closed) > 1:
+        raise UserError(
+            "the containers run as one user, never root, who could not read "
+            f"{' and '.join(map(str, closed.values()))}; "
+            "give such files to one ordinary user, or open them with chmod o+rX"
+        )
+    return next(iter(closed), IMAGE_USER)

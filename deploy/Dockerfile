@@ -1,0 +1,38 @@
+# One image for the server, the workers and the attackers. Build it from the project's root:
+#   docker build -f deploy/Dockerfile -t byzmarina:local .
+ARG PYTHON_IMAGE=python:3.11.13-slim-bookworm
+
+FROM ${PYTHON_IMAGE} AS base
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+
+# The list of dependencies alone, so that no other change installs them again.
+FROM base AS requirements
+COPY pyproject.toml /
+RUN python -c "import tomllib; \
+print(*tomllib.load(open('/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    > /requirements.txt
+
+FROM base AS dependencies
+RUN python -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH
+COPY constraints.txt /opt/
+# One of PyTorch's own builds: cpu, or a CUDA version such as cu130.
+ARG TORCH_VARIANT=cpu
+RUN pip install -c /opt/constraints.txt torch \
+    --index-url https://download.pytorch.org/whl/${TORCH_VARIANT}
+COPY --from=requirements /requirements.txt /opt/
+RUN pip install -c /opt/constraints.txt -r /opt/requirements.txt
+
+FROM base AS wheel
+COPY . /source
+RUN python -m pip wheel --no-deps --wheel-dir /wheel /source
+
+FROM dependencies
+COPY --from=wheel /wheel /opt/wheel
+RUN pip install --no-deps /opt/wheel/*.whl
+# Every cache goes under /tmp, so that the root can be read-only. torch asks for a user's name.
+ENV HOME=/tmp NUMBA_CACHE_DIR=/tmp/numba USER=byzmarina
+WORKDIR /code
+USER 10001:10001
+ENTRYPOINT ["byzmarina"]
+CMD ["--help"]
