@@ -1,0 +1,87 @@
+"""A user's own model, from the function that `task.name` names."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from byzmarina.config import Config
+from byzmarina.data.corpus import load_corpus
+from byzmarina.errors import UserError
+from byzmarina.plugins import import_object
+from byzmarina.tasks.network.blame import Blame
+from byzmarina.tasks.network.built_in import file_data
+from byzmarina.tasks.network.randomness import EXCLUSIVE, seed_globals
+from byzmarina.tasks.network.sources import Source, is_deferred, user_source
+from byzmarina.tasks.network.task import Data, NetworkTask
+from byzmarina.tasks.spec import TorchTask
+
+
+def user_task(config: Config) -> NetworkTask:
+    name = config.task.name
+    factory = _import_factory(name)
+    code = getattr(inspect.unwrap(factory), "__code__", None)
+    blame = Blame(name, (code.co_filename, code.co_firstlineno) if code else None)
+
+    def build() -> TorchTask:
+        return _checked(factory(config) if _wants_config(factory) else factory(), name)
+
+    return NetworkTask(config, build, lambda spec: _data(spec, config), blame, seeded=True)
+
+
+def _import_factory(name: str) -> Callable[..., Any]:
+    try:
+        with EXCLUSIVE:
+            # Data drawn as the module loads must be equal in all processes, and a sweep loads it
+            # once for all of its seeds.
+            seed_globals(0, -1)
+            factory: Callable[..., Any] = import_object(name.replace(".py:", ":"), "task.name")
+    except UserError as error:
+        raise Blame(name).explain(error.__cause__ or error) from error
+    if not callable(factory) or isinstance(factory, nn.Module):
+        raise UserError(f"task.name: {name!r} must be a function that returns a TorchTask")
+    return factory
+
+
+def _wants_config(factory: Callable[..., Any]) -> bool:
+    first = next(iter(inspect.signature(factory).parameters.values()), None)
+    return first is not None and (first.default is first.empty or first.name == "config")
+
+
+def _checked(spec: Any, name: str) -> TorchTask:
+    if not isinstance(spec, TorchTask):
+        raise UserError(
+            f"task.name: {name!r} must return byzmarina.tasks.TorchTask(model, loss, train), "
+            f"but returned a {type(spec).__name__}"
+        )
+    if not isinstance(spec.model, nn.Module):
+        raise UserError(f"{name}: the model must be an nn.Module, but is {spec.model!r:.80}")
+    if isinstance(spec.loss, type) or not callable(spec.loss):
+        raise UserError(
+            f"{name}: the loss must be a function or an instance, such as nn.CrossEntropyLoss(), "
+            f"but is {spec.loss!r:.80}"
+        )
+    if getattr(spec.loss, "reduction", None) == "sum":
+        raise UserError(f"{name}: the loss must be a mean over the batch; drop reduction='sum'")
+    if spec.chunk_size < 1:
+        raise UserError(f"{name}: chunk_size must be at least 1")
+    return spec
+
+
+def _data(spec: TorchTask, config: Config) -> Data:
+    def own(data: Any, role: str) -> Source:
+        return user_source(data, spec.collate_fn, f"{config.task.name}: {role}")
+
+    def test() -> Source | None:
+        data = spec.test() if is_deferred(spec.test) else spec.test
+        return None if data is None else own(data, "test")
+
+    if spec.train is None:
+        corpus = load_corpus(config)
+        shape = corpus.schema.image or (corpus.schema.width,)
+        files = file_data(corpus, shape, config.task.dtype)
+        return files if spec.test is None else Data(files.train, test)
+    if is_deferred(spec.train):
+        return Data(lambda slot: own(spec.train(slot), f"train({slot})"), test)
+    return Data(own(spec.train, "train"), test)
