@@ -1,0 +1,92 @@
+"""The few operations on an n × d matrix from which every rule is built."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from byzmarina.arrays import Array, Floats, Indices
+
+
+class NotFinite(Exception):
+    """The input holds NaN or infinity. Noticed in passing, so clean input pays for no check."""
+
+
+class Mix(NamedTuple):
+    """New row i is Σⱼ weights[i, j]·(old row members[i, j]). Both arrays are C-contiguous."""
+
+    members: Indices
+    weights: Floats
+
+    @classmethod
+    def means(cls, members: Indices) -> Self:
+        weights = np.empty(members.shape)
+        weights.fill(1 / members.shape[1])
+        return cls(np.ascontiguousarray(members), weights)
+
+
+class Rows(ABC):
+    """A matrix, seen through the mixes that pre-aggregators have put before it.
+
+    Mixed rows exist only for a few columns at a time. The mixes are applied in turn and never
+    multiplied out: two huge rows may cancel in a bucket, and would not in a sum of another order.
+
+    Vectors of length d stay on the matrix's device. Everything of size n or n × n is a float64
+    NumPy array, and distances are in `kernels.distance.UNIT`.
+    """
+
+    __slots__ = ("count", "data", "mixes")
+
+    def __init__(self, data: Array, mixes: tuple[Mix, ...] = ()) -> None:
+        self.data = data
+        self.mixes = mixes
+        self.count: int = len(mixes[-1].members if mixes else data)
+
+    def mixed(self, mix: Mix) -> Self:
+        return type(self)(self.data, (*self.mixes, mix))
+
+    def mean(self) -> Array:
+        """The mean of all rows. It defends against nothing, so the mixes can be multiplied out."""
+        weights = np.empty(self.count)
+        weights.fill(1 / self.count)
+        for mix in reversed(self.mixes):
+            weights = np.bincount(mix.members.ravel(), (weights[:, None] * mix.weights).ravel())
+        return type(self)(self.data).weighted_sum(weights)
+
+    def mean_of(self, chosen: Indices) -> Array:
+        return self.combine(Mix.means(chosen[None]))
+
+    def weighted_sum(self, weights: Floats, base: Array = None, kept: float = 0.0) -> Array:
+        """Σ weights[i]·(row i) + kept·base, for weights that are not negative and sum to 1."""
+        return self.combine(Mix(np.arange(len(weights))[None], weights[None]), base, kept)
+
+    def median(self) -> Array:
+        return self.ranked_mean(2 - self.count % 2)
+
+    @abstractmethod
+    def combine(self, mix: Mix, base: Array = None, kept: float = 0.0) -> Array:
+        """The one row of `mix`, plus kept·base, as a new vector."""
+
+    @abstractmethod
+    def ranked_mean(self, keep: int, nearest: bool = False) -> Array:
+        """By column, the mean of the `keep` middle values, or of those `nearest` the median."""
+
+    @abstractmethod
+    def distances(self) -> Floats:
+        """Between all pairs of rows."""
+
+    @abstractmethod
+    def distances_to(self, point: Array = None) -> Floats:
+        """Of each row from `point`, or from zero."""
+
+    @abstractmethod
+    def matrix(self) -> Array:
+        """The rows as a plain matrix, through which the input cannot be changed."""
+
+    @abstractmethod
+    def finite(self) -> Array:
+        """Which rows of the unmixed matrix are finite, as NumPy booleans."""
+
+    @abstractmethod
+    def adopt(self, values: Array) -> Array:
+        """`values` as a contiguous array of the matrix's kind, type and device."""

@@ -1,0 +1,103 @@
+"""The attacks by name, as the engines run them."""
+
+import numpy as np
+
+from byzmarina import plugins
+from byzmarina.arrays import Array
+from byzmarina.attacks import vectors
+from byzmarina.attacks.base import Attack, View
+from byzmarina.attacks.mimicry import Mimic
+from byzmarina.config import AttackConfig
+
+
+class Alie(Attack):
+    def __init__(self, config: AttackConfig, workers: int, byzantine: int) -> None:
+        super().__init__(config, workers, byzantine)
+        z = config.z
+        self.z = vectors.paper_z(workers, config.count or byzantine) if z == "paper" else z
+
+    def craft(self, view: View) -> Array:
+        return vectors.alie(view.honest, self.z, view.defence)
+
+
+class Ipm(Attack):
+    def craft(self, view: View) -> Array:
+        return vectors.ipm(view.honest, self.config.epsilon, view.defence)
+
+
+class MinMax(Attack):
+    def craft(self, view: View) -> Array:
+        return vectors.min_max(view.honest)
+
+
+class MinSum(Attack):
+    def craft(self, view: View) -> Array:
+        return vectors.min_sum(view.honest)
+
+
+class Gaussian(Attack):
+    kind = "blind"
+
+    def craft(self, view: View) -> Array:
+        return vectors.gaussian(np.empty(view.size, view.dtype), self.config.scale, view.seed)
+
+
+class Nan(Attack):
+    kind = "blind"
+
+    def craft(self, view: View) -> Array:
+        return vectors.nan(np.empty(view.size, view.dtype))
+
+
+class Inf(Attack):
+    kind = "blind"
+
+    def craft(self, view: View) -> Array:
+        return vectors.inf(np.empty(view.size, view.dtype))
+
+
+class Huge(Attack):
+    kind = "blind"
+
+    def craft(self, view: View) -> Array:
+        return vectors.huge(np.empty(view.size, view.dtype))
+
+
+class BitFlip(Attack):
+    kind = "negated"
+
+
+class LabelFlip(Attack):
+    kind = "relabelled"
+
+
+class WrongLength(Attack):
+    kind = "truncated"
+
+
+class Silent(Attack):
+    kind = "silent"
+
+
+ATTACKS: dict[str, type[Attack]] = {
+    # No slot runs "none": it has no attackers.
+    "none": Silent,
+    "alie": Alie,
+    "ipm": Ipm,
+    "mimic": Mimic,
+    "min-max": MinMax,
+    "min-sum": MinSum,
+    "gaussian": Gaussian,
+    "nan": Nan,
+    "inf": Inf,
+    "huge": Huge,
+    "bit-flip": BitFlip,
+    "label-flip": LabelFlip,
+    "wrong-length": WrongLength,
+    "silent": Silent,
+}
+
+
+def make_attack(config: AttackConfig, workers: int, byzantine: int) -> Attack:
+    """The attack that `config` names, on a cluster of `workers` that tolerates `byzantine`."""
+    return plugins.lookup(config.name, ATTACKS, Attack, "attack.name")(config, workers, byzantine)
