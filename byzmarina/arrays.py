@@ -45,3 +45,19 @@ def copy(array: Array) -> Array:
 def take(array: Array, coordinates: Indices | None) -> Array:
     """The given coordinates of a vector; None stands for all of them."""
     return array if coordinates is None else array[beside(array, coordinates)]
+
+
+def largest(array: Array, count: int) -> Indices:
+    """On the host and in rising order, the positions of the `count` largest entries."""
+    if isinstance(array, np.ndarray):
+        return np.sort(np.argpartition(array, len(array) - count)[-count:])
+    return np.sort(to_host(array.topk(count, sorted=False).indices))
+
+
+def add_at(array: Array, coordinates: Indices | None, values: Array) -> Array:
+    """A new vector: `array` with `values` added at the given coordinates."""
+    if coordinates is None:
+        return array + values
+    result = copy(array)
+    result[beside(array, coordinates)] += values
+    return result

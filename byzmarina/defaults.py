@@ -19,6 +19,7 @@ _COMPRESSOR_OF: dict[str, Table] = {
     "byz-dasha-page": {"name": "rand-k"},
     "br-diana": {"name": "rand-k"},
     "byz-ef21": {"name": "top-k"},
+    "byz-ef21-momentum": {"name": "top-k"},
     "masked-momentum": {"name": "rand-k", "bits": 4},
 }
 
@@ -39,11 +40,14 @@ def dependent_defaults(given: Table) -> Table:
         defence = {}
     if "bucket_size" in aggregator:
         defence = defence | {"pre": ["bucketing"]}
+    compression = _COMPRESSOR_OF.get(method, {})
+    if "name" in compressor:
+        compression = {"bits": 8} if compressor["name"] == "quantize" else {}
     return {
         "cluster": {"byzantine": byzantine},
         "task": {} if logistic else {"l2": 0.0, "dtype": "float32", "partition": "iid"},
         "method": {"name": method},
-        "compressor": {} if "name" in compressor else _COMPRESSOR_OF.get(method, {}),
+        "compressor": compression,
         "aggregator": defence,
         "attack": {"count": max(byzantine, 1) if attacked else 0},
     }

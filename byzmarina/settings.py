@@ -15,6 +15,7 @@ from byzmarina.errors import UserError, suggestion
 
 BUILT_IN_DATA = ("breast-cancer", "digits", "iris", "wine")
 PATH_KEYS = ("data", "test_data", "worker_data")
+AUTOMATIC_KEYS = ("rounds", "method.step_size", "method.p")
 
 # These may differ between the machines of a run, and between a run and its resumption.
 _LOCAL_KEYS = {

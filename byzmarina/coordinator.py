@@ -1,0 +1,333 @@
+"""Leads a run from its first round to its summary. An engine only has to collect the answers."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from byzmarina.checks import check_config
+from byzmarina.config import MAX_DIMENSION, Config
+from byzmarina.errors import Reason, UserError
+from byzmarina.methods import Call, Kind, make_method
+from byzmarina.records import FORMAT, Status
+from byzmarina.records.atomic import write_atomically
+from byzmarina.records.checkpoints import Checkpoints
+from byzmarina.records.folder import CHECKPOINTS, MODEL, RunFolder
+from byzmarina.records.journal import evaluation_fields, spread_fields
+from byzmarina.records.progress import Progress, restore_center
+from byzmarina.rounds.center import Center
+from byzmarina.rounds.exchange import Exchange
+from byzmarina.rounds.replica import Step
+from byzmarina.rounds.reports import open_report, open_save, read_report
+from byzmarina.tasks import make_task
+from byzmarina.tasks.base import Constants, Evaluation
+from byzmarina.threads import limit_threads
+from byzmarina.tuning import Tuning, resolved, settle_constants, tune
+
+DIVERGENCE_FACTOR = 100
+"""A run has diverged when its objective is this many times its start, or than 1 if more."""
+
+SAVING_SHARE = 0.05
+"""Checkpoints by the clock are spaced so that they take no more of the run's time than this."""
+
+Line = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    message: str = ""
+
+
+class Coordinator:
+    def __init__(self, config: Config, folder: RunFolder, engine: str, levels: list[str]) -> None:
+        """Does all that can fail on bad input. `levels` are the bytes that the engine can count."""
+        check_config(config)
+        limit_threads(config.threads)
+        self.config = config
+        self.task = make_task(config)
+        if self.task.dimension > MAX_DIMENSION:
+            raise UserError(
+                f"the model has {self.task.dimension} parameters; the limit is {MAX_DIMENSION}"
+            )
+        self.method = make_method(config, self.task)
+        self.ending: Ending | None = None
+        self.publish: Callable[[Step], None] = lambda step: None
+        """The engine sets this, to pass each step on to the workers."""
+        self.accepted_rounds = [0] * config.cluster.workers
+        self.evaluation = Evaluation()
+        self.watchers: list[Callable[[Line], None]] = []
+        """Are shown every round, even those that the log leaves out."""
+        self.read_sockets: Callable[[], None] = lambda: None
+
+        self._folder = folder
+        self._engine = engine
+        self._checkpoints = Checkpoints(folder.path / CHECKPOINTS, keep=2)
+        self._evaluated_round = -1
+        self._clock_offset = 0.0
+        self._save_due = 0.0
+        self._load(levels)
+        self.center.pipeline.warm_up(self.task.dtype)
+
+    @property
+    def round(self) -> int:
+        return self.center.replica.round
+
+    @property
+    def tuning(self) -> Tuning:
+        assert self.progress.tuning
+        return self.progress.tuning
+
+    def stop(self, status: Status, message: str) -> None:
+        """Abandons the open exchange. One to save and one to report may still follow."""
+        self.ending = self.ending or Ending(status, message)
+
+    def interrupt(self) -> None:
+        self.stop(Status.INTERRUPTED, "stopped by a signal; --resume continues it")
+
+    def stall(self, missing: list[int], waited: str = "") -> None:
+        cluster = self.config.cluster
+        self.stop(
+            Status.STALLED,
+            f"no answer from slots {missing}{waited}; with n = {cluster.workers} and "
+            f"f = {cluster.byzantine}, {self.config.aggregator.name!r} cannot go on without them",
+        )
+
+    def exchanges(self, reports: Iterable[Constants]) -> Iterator[Exchange]:
+        """Yields each exchange in turn; the engine fills it before it asks for the next."""
+        if self.progress.tuning is None:
+            constants = settle_constants(self.config, self.task, reports)
+            self.progress.tuning = tune(self.config, self.method, constants)
+        try:
+            self._folder.begin(resolved(self.config, self.tuning), self.progress.log_length)
+            yield from self._train()
+        except OSError as error:
+            self.stop(Status.INTERRUPTED, f"cannot write to {self._folder.path}: {error.strerror}")
+
+    def finish(self) -> Line:
+        """Writes the model and the summary, unless the run was interrupted before it began."""
+        self.read_sockets()
+        self.tally.frozen = True
+        summary = self._summary()
+        if not self._folder.has_begun and summary["status"] == Status.INTERRUPTED:
+            return summary
+        try:
+            if summary["status"] == Status.COMPLETED:
+                done = replace(self.tuning, rounds=self.round)
+                self._folder.write_config(resolved(self.config, done))
+            elif self.progress.tuning is None:
+                self._folder.write_config(self.config)
+            tensors = self.task.tensors(self.center.replica.x, self.progress.buffers)
+            write_atomically(self._folder.path / MODEL, save(tensors))
+            self._folder.write_summary(summary)
+        except OSError as error:
+            raise UserError(
+                f"cannot write to {self._folder.path}: {error.strerror}; "
+                "once that is mended, --resume continues from the last checkpoint"
+            ) from error
+        return summary
+
+    def _load(self, levels: list[str]) -> None:
+        checkpoint, data = self._checkpoints.latest(), self.task.fingerprint()
+        if checkpoint:
+            self.progress = Progress.stored_in(checkpoint)
+            self.progress.check_continues(self.config, data)
+            self.progress.tally.note(f"resumed from round {checkpoint.round}")
+            self.progress.tally.measured = [k for k in self.progress.tally.measured if k in levels]
+        elif self._folder.logged_bytes():
+            raise UserError(
+                f"cannot resume {self._folder.path}: it has no whole checkpoint; "
+                "start again with another --out"
+            )
+        else:
+            self.progress = Progress.fresh(self.config, data, levels)
+        self.tally = self.progress.tally
+        secret = bytes.fromhex(self.progress.secret)
+        self.center = Center(self.config, self.method, self.task.initial(), secret)
+        self.saved_round = checkpoint.round if checkpoint else None
+        if checkpoint:
+            restore_center(self.center, checkpoint)
+
+    def _train(self) -> Iterator[Exchange]:
+        if self.progress.initial_objective is None:
+            yield from self._evaluate()
+            self.progress.initial_objective = self.evaluation.objective
+        if self.saved_round is None:
+            yield from self._save()
+        self._save_due = perf_counter() + self.config.checkpoint.every_seconds
+        self._clock_offset = perf_counter() - self.tally.seconds
+        every = self.config.checkpoint.every_rounds
+        while not self.ending:
+            if self.round >= self.tuning.rounds:
+                self.stop(Status.COMPLETED, "")
+                break
+            yield from self._round()
+            due = self.round % every == 0 if every else perf_counter() > self._save_due
+            if due and not self.ending and self.round < self.tuning.rounds:
+                yield from self._save()
+        assert self.ending
+        if not self.ending.status.is_final and self.saved_round != self.round:
+            yield from self._save()
+        if self._evaluated_round != self.round:
+            yield from self._evaluate()
+
+    def _round(self) -> Iterator[Exchange]:
+        opened = perf_counter()
+        exchange = self.center.open(self.tuning.p)
+        yield exchange
+        if self.ending or not self._is_sound(exchange):
+            return
+        closed, call = perf_counter(), exchange.call
+        evaluated = call.round % self.tuning.evaluate_every == 0 or call.round == self.tuning.rounds
+        logged = evaluated or self.config.output.rounds == "all"
+        size = self.tuning.step_at(call.round, self.config)
+        aggregate, spread = self.center.aggregate(exchange, measure=logged or bool(self.watchers))
+        step = self.center.step(call, aggregate, size)
+        del aggregate
+        if step is None:
+            self._diverge("the model is no longer finite")
+            return
+        for slot in exchange.valid:
+            self.accepted_rounds[slot] = call.round
+        self.publish(step)
+        del step
+        stepped = perf_counter()
+        if evaluated:
+            yield from self._evaluate()
+            self._judge()
+
+        now = perf_counter()
+        compute = min(closed - opened, median(exchange.compute_seconds or [math.inf]))
+        time = {
+            "compute": compute,
+            "transfer": closed - opened - compute,
+            "aggregation": stepped - closed,
+            "evaluation": now - stepped if evaluated else 0.0,
+        }
+        line = self._count(exchange, time, now) | {"step_size": size}
+        if spread is None:
+            return
+        self.read_sockets()
+        line |= self.tally.traffic() | spread_fields(spread, self.config.cluster.workers)
+        if evaluated:
+            line |= self._evaluation_fields()
+        if logged:
+            self._folder.append(line | self.tally.news())
+        for watch in self.watchers:
+            watch(line)
+
+    def _count(self, exchange: Exchange, time: dict[str, float], now: float) -> Line:
+        tally, absent = self.tally, exchange.missing()
+        attacked = any(
+            map(exchange.answered, range(self.config.honest, self.config.cluster.workers))
+        )
+        tally.seconds = now - self._clock_offset
+        tally.gradients += self.method.gradients(exchange.call, self.tuning.full_batch)
+        tally.attacked_rounds += attacked
+        tally.degraded_rounds += bool(absent)
+        for phase, seconds in time.items():
+            tally.time[phase] += seconds
+        return {
+            "round": self.round,
+            "seconds": tally.seconds,
+            "full": self.method.is_full(exchange.call),
+            "present": len(exchange.valid),
+            "absent": absent,
+            "degraded": bool(absent),
+            "attacked": attacked,
+            "gradients": tally.gradients,
+            "time": time,
+        }
+
+    def _is_sound(self, exchange: Exchange) -> bool:
+        """Ends the run if the answers cannot be aggregated, which no f slots can bring about."""
+        cluster = self.config.cluster
+        not_finite = sum(reason is Reason.NON_FINITE for reason in exchange.invalid.values())
+        if not_finite > max(cluster.byzantine, cluster.workers // 2):
+            self._diverge(f"{not_finite} of {cluster.workers} updates are not finite")
+        elif exchange.invalid and not exchange.is_usable():
+            self.stop(
+                Status.STALLED, f"the updates of slots {sorted(exchange.invalid)} are invalid"
+            )
+        return not self.ending
+
+    def _evaluate(self) -> Iterator[Exchange]:
+        loss = accuracy = None
+        if self.task.buffer_size or not self.task.has_training_data:
+            exchange = open_report(self.round, self.task, self.config.cluster)
+            yield exchange
+            if exchange.is_usable():
+                loss, accuracy, self.progress.buffers = read_report(exchange)
+            elif Reason.NON_FINITE in exchange.invalid.values() and not exchange.missing():
+                loss = math.inf
+        own = self.task.evaluate(self.center.replica.x, self.progress.buffers)
+        if not self.task.has_training_data:
+            own = Evaluation(loss, None, accuracy if own.accuracy is None else own.accuracy)
+        self.evaluation, self._evaluated_round = own, self.round
+
+    def _judge(self) -> None:
+        objective, norm = self.evaluation.objective, self.evaluation.gradient_norm
+        start = self.progress.initial_objective or 0.0
+        if objective is not None and not objective <= DIVERGENCE_FACTOR * max(1.0, abs(start)):
+            self._diverge(f"the objective rose from {start:.4g} to {objective:.4g}")
+        elif norm is not None and norm < self.tuning.stop_below:
+            self.ending = Ending(Status.COMPLETED)
+
+    def _diverge(self, symptom: str) -> None:
+        advice = f"lower method.step_size, now {self.tuning.step_size:.4g}"
+        self.ending = Ending(Status.DIVERGED, f"after round {self.round}, {symptom}; {advice}")
+
+    def _save(self) -> Iterator[Exchange]:
+        """Workers save first, so that their state is there for any checkpoint of the server's."""
+        if not self.config.checkpoint.enabled:
+            return
+        began, was_ending = perf_counter(), self.ending
+        yield open_save(Call(self.round, Kind.SAVE), self.config.cluster)
+        if self.ending and not was_ending:
+            return
+        self.read_sockets()
+        self.progress.log_length = self._folder.sync_log()
+        if self._checkpoints.save(self.progress.to_checkpoint(self.center)):
+            self.saved_round = self.round
+        else:
+            self.tally.note(f"the checkpoint of round {self.round} could not be written")
+        now = perf_counter()
+        self._save_due = now + max(
+            self.config.checkpoint.every_seconds, (now - began) / SAVING_SHARE
+        )
+
+    def _evaluation_fields(self) -> Line:
+        return evaluation_fields(self.evaluation, estimated=not self.task.has_training_data)
+
+    def _summary(self) -> Line:
+        assert self.ending
+        status, message, tally = self.ending.status, self.ending.message, self.tally
+        objective, start = self.evaluation.objective, self.progress.initial_objective
+        with np.errstate(all="ignore"):
+            optimum = self.task.optimum()
+        if status is Status.COMPLETED and objective and start and objective > start:
+            message = "the objective ended above its start; try a lower method.step_size"
+        return {
+            "format": FORMAT,
+            "status": status.value,
+            "message": message,
+            "engine": self._engine,
+            "dimension": self.task.dimension,
+            "rounds": self.round,
+            "seconds": tally.seconds,
+            **self._evaluation_fields(),
+            "initial_objective": start,
+            "optimum": optimum,
+            "gap": None if optimum is None or objective is None else objective - optimum,
+            "rejected": dict(tally.rejected),
+            "attacked_rounds": tally.attacked_rounds,
+            "degraded_rounds": tally.degraded_rounds,
+            "gradients": tally.gradients,
+            "time": tally.time,
+            **tally.traffic(),
+        }

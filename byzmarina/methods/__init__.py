@@ -1,0 +1,37 @@
+"""Methods, by name."""
+
+from byzmarina.config import Config
+from byzmarina.methods.base import Base, Call, Kind, Local, Method, State
+from byzmarina.methods.dasha import DashaPage
+from byzmarina.methods.diana import Diana
+from byzmarina.methods.ef21 import Ef21, Ef21Momentum
+from byzmarina.methods.marina import Marina, Marina2, Page
+from byzmarina.methods.masked_momentum import MaskedMomentum
+from byzmarina.methods.saga import Saga
+from byzmarina.methods.sgd import Momentum, Sgd
+from byzmarina.plugins import lookup
+from byzmarina.tasks.base import Task
+
+__all__ = ["Base", "Call", "Kind", "Local", "Method", "State", "make_method", "method_class"]
+
+METHODS: dict[str, type[Method]] = {
+    "byz-vr-marina": Marina,
+    "byz-page": Page,
+    "byz-vr-marina-2": Marina2,
+    "byz-dasha-page": DashaPage,
+    "sgd": Sgd,
+    "momentum": Momentum,
+    "masked-momentum": MaskedMomentum,
+    "byrd-saga": Saga,
+    "br-diana": Diana,
+    "byz-ef21": Ef21,
+    "byz-ef21-momentum": Ef21Momentum,
+}
+
+
+def method_class(name: str) -> type[Method]:
+    return lookup(name, METHODS, Method, "method.name")
+
+
+def make_method(config: Config, task: Task) -> Method:
+    return method_class(config.method.name)(config, task.dimension, task.dtype)
