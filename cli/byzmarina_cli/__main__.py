@@ -1,0 +1,3 @@
+from byzmarina_cli.main import main
+
+main()

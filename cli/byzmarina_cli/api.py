@@ -1,0 +1,70 @@
+"""Launch a run, or join one as a worker, from Python."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+from byzmarina.config import Config
+from byzmarina.errors import UserError
+from byzmarina.records.folder import REPORT, check_same_run, final_summary
+from byzmarina.settings import build_config, load_config
+from byzmarina_cli.display import ProgressBar, Quiet, describe
+from byzmarina_cli.folders import new_folder
+
+Settings = Config | dict[str, Any] | str | Path
+"""A config file's path, or a table with the same keys."""
+
+
+def run(
+    config: Settings,
+    out: str | Path | None = None,
+    *,
+    engine: Literal["grpc", "inprocess"] = "grpc",
+    resume: bool = False,
+    quiet: bool = True,
+) -> dict[str, Any]:
+    """Does what `byzmarina run` does, and returns the summary. Bad input raises `UserError`."""
+    config, out = _as_config(config), new_folder() if out is None else Path(out)
+    if engine not in ("grpc", "inprocess"):
+        raise UserError(f"engine must be 'grpc' or 'inprocess', not {engine!r}")
+    if resume and (summary := final_summary(out)):
+        check_same_run(out, config)
+        if not (out / REPORT).exists():
+            Quiet(config, out).finished(summary)
+        if not quiet:
+            print(describe(summary, config, out))
+        return summary
+
+    with closing((Quiet if quiet else ProgressBar)(config, out)) as observer:
+        if engine == "grpc":
+            from byzmarina_cli.launch import launch
+
+            return launch(config, out, resume, observer)
+        from byzmarina.inprocess import run_in_process
+
+        summary = run_in_process(config, out, resume, observer)
+        observer.finished(summary)
+        return summary
+
+
+def join(
+    config: Settings,
+    *,
+    server: str,
+    slot: int,
+    credentials: str | Path,
+    state: str | Path | None = "runs/worker-state",
+) -> str:
+    """Does what `byzmarina worker` does, and returns the status with which the run ended."""
+    from byzmarina_worker.work import check_slots, prepare, work
+
+    config = _as_config(config)
+    check_slots(config, [slot], attackers=False)
+    followers = prepare(config, [slot], Path(state) if state else None)
+    return work(followers, server, Path(credentials)).status
+
+
+def _as_config(config: Settings) -> Config:
+    if isinstance(config, Config):
+        return config
+    return build_config(config) if isinstance(config, dict) else load_config(Path(config))

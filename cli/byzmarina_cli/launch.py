@@ -1,0 +1,201 @@
+"""Starts a cluster on loopback, one process a party, and leaves none of them behind."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import monotonic
+from typing import Any
+
+from byzmarina.config import Config
+from byzmarina.errors import UserError
+from byzmarina.observer import Observer
+from byzmarina.records.folder import CHECKPOINTS, read_summary
+from byzmarina.settings import to_toml
+from byzmarina.signals import on_stop_signals
+from byzmarina.threads import thread_variables
+from byzmarina_cli.credentials import issue
+from byzmarina_cli.display import warn
+
+MAX_PROCESSES = 128
+STOP_SECONDS = 120.0
+"""How long a server may take to save after being told to stop."""
+
+
+def launch(config: Config, out: Path, resume: bool, observer: Observer) -> dict[str, Any]:
+    with ExitStack() as stack:
+        cluster = _Cluster(config, out, observer, stack)
+        stack.enter_context(on_stop_signals(cluster.interrupt))
+        cluster.start(resume)
+        return cluster.supervise()
+
+
+def _groups(config: Config) -> list[tuple[str, range]]:
+    """Each client process's role and slots."""
+    size, workers = config.cluster.slots_per_process, config.cluster.workers
+    roles = [("worker", range(config.honest)), ("attacker", range(config.honest, workers))]
+    groups = [(role, own[i : i + size]) for role, own in roles for i in range(0, len(own), size)]
+    if len(groups) > MAX_PROCESSES:
+        raise UserError(
+            f"{workers} slots would take {len(groups)} processes, and the limit on one machine is "
+            f"{MAX_PROCESSES}; raise cluster.slots_per_process, or use --engine inprocess"
+        )
+    return groups
+
+
+class _Cluster:
+    def __init__(self, config: Config, out: Path, observer: Observer, stack: ExitStack) -> None:
+        self._config = config
+        self._out = out
+        self._observer = observer
+        self._private = Path(stack.enter_context(TemporaryDirectory(prefix="byzmarina-")))
+        self._reader, self._writer = os.pipe()
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._clients: dict[subprocess.Popen[bytes], tuple[str, range]] = {}
+        self._lost_slots = 0
+        self._training = False
+        self._error = ""
+        self._finished: dict[str, Any] | None = None
+        self._interruptions = 0
+        self._stop_deadline: float | None = None
+        stack.callback(self._close)
+
+    def start(self, resume: bool) -> None:
+        config, groups = self._config, _groups(self._config)
+        (self._private / "config.toml").write_text(to_toml(config), encoding="utf-8")
+        issue(self._private, config.cluster.workers, [], tls=config.cluster.tls)
+        self._server = self._spawn(
+            "server", "server", f"--out={self._out}", "--resume" if resume else "--no-resume"
+        )
+        state = f"--state={self._out / CHECKPOINTS}"
+        for role, slots in groups:
+            own = f"--slot={slots.start}", f"--slots={len(slots)}"
+            self._clients[self._spawn(role, "slot-{slot}", state, *own)] = role, slots
+
+    def interrupt(self) -> None:
+        self._interruptions += 1
+
+    def supervise(self) -> dict[str, Any]:
+        for kind, *details in self._news():
+            if kind == "listening":
+                self._observer.listening(*details)
+                self._tell_clients(details[0])
+            elif kind == "progress":
+                self._training = True
+                self._observer.progress(*details)
+            elif kind == "finished":
+                self._finish(*details)
+            elif not self._error:
+                self._error = details[0]
+                if self._training:
+                    warn(self._error)
+        if self._error and not (self._training and self._finished):
+            raise UserError(self._error)
+        if self._finished:
+            return self._finished
+        if self._interruptions:
+            raise KeyboardInterrupt
+        raise UserError(
+            f"the server {_fate(self._server)}; --resume continues from its last checkpoint"
+        )
+
+    def _news(self) -> Iterator[list[Any]]:
+        """What the children say, until the server has exited and all of it is read."""
+        unread = b""
+        while True:
+            # Deaths are noted before the pipe is read, so that a child's last words come first.
+            server_is_gone = self._server.poll() is not None
+            dead = [child for child in self._clients if child.poll() is not None]
+            wait = 0 if server_is_gone or dead else 0.02
+            while select.select([self._reader], [], [], wait)[0]:
+                *lines, unread = (unread + os.read(self._reader, 1 << 16)).split(b"\n")
+                yield from map(json.loads, lines)
+                wait = 0
+            if server_is_gone:
+                return
+            for child in dead:
+                self._mourn(child)
+            self._stop_if_asked()
+
+    def _mourn(self, child: subprocess.Popen[bytes]) -> None:
+        role, slots = self._clients.pop(child)
+        # These are how a worker reports the run's own ending.
+        if child.returncode in (0, 3, 4) or self._finished or self._interruptions:
+            return
+        death = f"the {role} in slot {slots.start} {_fate(child)}"
+        if not self._training:
+            self._error = self._error or f"{death} during start-up"
+            return
+        warn(death)
+        self._lost_slots += len(slots)
+        if self._lost_slots > self._config.cluster.byzantine:
+            self._server.send_signal(signal.SIGUSR1)
+
+    def _stop_if_asked(self) -> None:
+        if not (self._interruptions or (self._error and not self._training)):
+            return
+        if self._stop_deadline is None:
+            self._stop_deadline = monotonic() + STOP_SECONDS
+            self._server.terminate()
+        elif self._interruptions > 2 or monotonic() > self._stop_deadline:
+            self._server.kill()
+
+    def _finish(self, status: str, message: str) -> None:
+        summary = read_summary(self._out)
+        # A run that was interrupted before it began has written nothing.
+        if summary and summary["status"] == status and (self._training or not self._error):
+            self._finished = summary
+            self._observer.finished(summary)
+
+    def _tell_clients(self, address: str) -> None:
+        for child in self._clients:
+            assert child.stdin
+            with suppress(BrokenPipeError):
+                child.stdin.write(address.encode())
+
+    def _spawn(self, role: str, credentials: str, *options: str) -> subprocess.Popen[bytes]:
+        command = [
+            *(sys.executable, "-P", "-m", "byzmarina_cli", role),
+            str(self._private / "config.toml"),
+            f"--credentials={self._private / credentials}",
+            f"--supervisor={self._writer}",
+            *options,
+        ]
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("BYZMARINA_")}
+        # Whatever the caller can import, such as a model beside its script, the children can too.
+        own = {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+        # Ctrl-C reaches the whole process group. Children are born deaf to it, so that the
+        # launcher can stop them in order.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            child = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                pass_fds=[self._writer],
+                env=inherited | own | thread_variables(self._config.threads),
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._children.append(child)
+        return child
+
+    def _close(self) -> None:
+        for child in self._children:
+            child.kill()
+        for child in self._children:
+            child.communicate()
+        os.close(self._reader)
+        os.close(self._writer)
+
+
+def _fate(child: subprocess.Popen[bytes]) -> str:
+    if child.returncode < 0:
+        return f"was killed by {signal.Signals(-child.returncode).name}"
+    return f"exited with status {child.returncode}"

@@ -1,0 +1,107 @@
+"""What each training command does once its arguments are parsed. Each returns the exit status."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from byzmarina.channel import DEFAULT_HEALTH_PORT, DEFAULT_METRICS_PORT, DEFAULT_PORT
+from byzmarina.config import Config
+from byzmarina.errors import UserError
+from byzmarina.records import Status
+from byzmarina.records.folder import CONFIG
+from byzmarina.settings import load_config
+from byzmarina_cli import folders
+from byzmarina_cli.supervised import Launcher
+
+
+def run(
+    path: Path | None,
+    overrides: Sequence[str],
+    out: Path | None,
+    engine: Literal["grpc", "inprocess"],
+    resume: bool,
+) -> int:
+    from byzmarina_cli import api
+
+    if resume and out is None:
+        raise UserError("--resume needs --out, the folder of the run to continue")
+    if resume and out and path is None and (out / CONFIG).exists():
+        path = out / CONFIG
+    config = load_config(path, overrides)
+    summary = api.run(config, out, engine=engine, resume=resume, quiet=False)
+    return Status(summary["status"]).exit_code
+
+
+@contextmanager
+def party(supervisor: int | None) -> Iterator[Launcher | None]:
+    """Sets up a server's or a worker's process. Under a launcher, errors go to that alone."""
+    level = logging.INFO if supervisor is None else logging.WARNING
+    logging.basicConfig(format="%(message)s")
+    for package in ("byzmarina_server", "byzmarina_worker"):
+        logging.getLogger(package).setLevel(level)
+    if supervisor is None:
+        yield None
+        return
+    with Launcher(supervisor) as launcher:
+        yield launcher
+
+
+def local_config(
+    path: Path | None, overrides: Sequence[str], threads: int | None, device: str | None
+) -> Config:
+    local = {"threads": threads, "device": device}
+    return load_config(path, [*overrides, *(f"{k}={v}" for k, v in local.items() if v)])
+
+
+def server(
+    config: Config,
+    out: Path,
+    credentials: Path,
+    host: str,
+    series: bool,
+    resume: bool,
+    launcher: Launcher | None,
+) -> int:
+    from byzmarina_server.serve import Site, serve
+
+    if launcher:
+        summary = serve(config, Site(out, credentials, host, resume, supervised=True), launcher)
+        return Status(summary["status"]).exit_code
+
+    from byzmarina_cli.display import LogLines
+
+    cluster = config.cluster
+    ports = {
+        "port": cluster.port or DEFAULT_PORT,
+        "metrics_port": cluster.metrics_port or DEFAULT_METRICS_PORT,
+        "health_port": cluster.health_port or DEFAULT_HEALTH_PORT,
+    }
+    config = config.model_copy(update={"cluster": cluster.model_copy(update=ports)})
+    out = folders.current_in_series(out, config) if series else out
+    summary = serve(config, Site(out, credentials, host), LogLines(config, out))
+    return Status(summary["status"]).exit_code
+
+
+def client(
+    config: Config,
+    slots: range,
+    attacker: bool,
+    server: str,
+    credentials: Path,
+    state: Path | None,
+    launcher: Launcher | None,
+) -> int:
+    from byzmarina_attacker.client import Attacker
+    from byzmarina_worker.client import Client
+    from byzmarina_worker.work import check_slots, prepare, work
+
+    check_slots(config, slots, attackers=attacker)
+    followers = prepare(config, slots, state)
+    server = launcher.server_address() if launcher else server
+    finish = work(followers, server, credentials, Attacker if attacker else Client)
+    if not launcher:
+        print(f"{finish.status}: {finish.message}".removesuffix(": "), file=sys.stderr)
+    return Status(finish.status).exit_code
