@@ -21,27 +21,22 @@ class Band:
 def band_over(runs: Sequence[Run], measure: Measure, budget: str) -> Band:
     """The median and range at equal rounds, placed at the median budget spent by then.
 
-    A lost run counts as the worst value after its end, so that the median never improves by
-    dropping it. Where that makes the median infinite, the band ends.
+    After its end, a run that converged early keeps its last value and a lost one counts as the
+    worst, so that the median never moves by dropping either. Where it is infinite, the band ends.
     """
     curves = [run.curve() for run in runs]
     rounds = max((curve["round"] for curve in curves), key=lambda rounds: rounds[-1])
-
-    def aligned(key: str) -> Floats:
-        return np.array(
-            [np.interp(rounds, curve["round"], curve[key], right=np.nan) for curve in curves]
-        )
-
-    x, y = aligned(budget), aligned(measure.key)
+    x, y = np.empty((2, len(runs), len(rounds)))
+    for row, (run, curve) in enumerate(zip(runs, curves, strict=True)):
+        after = None if run.status == "completed" else np.nan
+        x[row] = np.interp(rounds, curve["round"], curve[budget], right=np.nan)
+        y[row] = np.interp(rounds, curve["round"], curve[measure.key], right=after)
     y[~np.isfinite(y)] = np.nan
-    ranked = y.copy()
-    for row, run in zip(ranked, runs, strict=True):
-        if run.status in LOST:
-            row[np.isnan(row) & (rounds > 0)] = measure.worst
-    median = column_medians(ranked)
+    lost = np.array([[run.status in LOST] for run in runs])
+    median = column_medians(np.where(lost & np.isnan(y) & (rounds > 0), measure.worst, y))
     keep = np.isfinite(median) & np.isfinite(x).any(axis=0)
     low, high = np.fmin.reduce(y)[keep], np.fmax.reduce(y)[keep]
-    return Band(column_medians(x)[keep], low, median[keep], high)
+    return Band(np.maximum.accumulate(column_medians(x)[keep]), low, median[keep], high)
 
 
 def column_medians(rows: Floats) -> Floats:

@@ -109,7 +109,7 @@ def panels(
 
 def budget_axis(axes: Axes, title: str, largest: float) -> None:
     largest = largest if largest > 0 else 1
-    ticks = np.asarray(MaxNLocator(4).tick_values(0, largest))
+    ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, largest))
     ticks = ticks[ticks <= largest]
     axes.set_xticks(ticks, [scaled(tick) for tick in ticks])
     axes.set_xlim(0, largest * 1.02)

@@ -18,7 +18,7 @@ _TIME_COLOURS = (COLOURS[2], COLOURS[1], COLOURS[4], COLOURS[9])
 
 
 def byte_parts(run: Run) -> dict[str, float]:
-    parts = {}
+    parts: dict[str, float] = {}
     for direction in ("up", "down"):
         payload = number(run.totals, "bytes", direction, "payload")
         framing = number(run.totals, "bytes", direction, run.byte_level) - payload
@@ -61,7 +61,9 @@ def _stack(
             legend.append(Patch(color=colour, label=part))
             ends = ends + widths
     for row, end in enumerate(ends):
-        axes.text(end, row, f"  {scaled(end or math.nan, unit)}", va="center", size=8)
+        axes.text(
+            end, row, f"\N{NO-BREAK SPACE}{scaled(end or math.nan, unit)}", va="center", size=8
+        )
     budget_axis(axes, title, 1.18 * ends.max())
     axes.legend(
         handles=legend,

@@ -1,7 +1,6 @@
 """Writes the files of reports and sweeps."""
 
 import csv
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, TextIO
 
 from byzmarina.defaults import Table
 from byzmarina.errors import UserError
+from byzmarina.records.atomic import replacing
 from byzmarina_cli.report.labels import label_of
 
 
@@ -23,16 +23,14 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` only once it is whole."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    with writing(path):
-        try:
-            with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
-                yield file
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+def text_file(path: Path) -> Iterator[TextIO]:
+    """It takes the place of `path` only once it is whole."""
+    with (
+        writing(path),
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        yield file
 
 
 def write_csv(path: Path, rows: Iterable[Table], header: Sequence[str] = ()) -> None:
@@ -40,7 +38,7 @@ def write_csv(path: Path, rows: Iterable[Table], header: Sequence[str] = ()) -> 
     if not header:
         rows = list(rows)
         header = list(dict.fromkeys(key for row in sorted(rows, key=len)[::-1] for key in row))
-    with replacing(path) as file:
+    with text_file(path) as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
         writer.writerows([_cell(row.get(key)) for key in header] for row in rows)

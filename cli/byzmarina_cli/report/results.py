@@ -8,6 +8,7 @@ from pathlib import Path
 
 from byzmarina.defaults import Table
 from byzmarina.errors import UserError
+from byzmarina.records.folder import CONFIG
 from byzmarina_cli.report.best import Cell, all_steps, best_steps
 from byzmarina_cli.report.labels import label_runs
 from byzmarina_cli.report.runs import Run, read_versioned
@@ -28,6 +29,8 @@ class Results:
     attack_axes: list[str]
     chosen_lines: list[str] = field(default_factory=list)
     across: list[str] = field(default_factory=list)
+    unfinished: list[Run] = field(default_factory=list)
+    """After `run_sweep`: the runs that it was asked for, and that failed or stalled."""
 
     def rows(self) -> list[Table]:
         return [run.row() for run in self.runs]
@@ -105,7 +108,7 @@ def _load_sweep(folder: Path) -> Results:
 
 def _load_runs(folders: Sequence[Path]) -> Results:
     for folder in folders:
-        if not (folder / "config.toml").is_file():
+        if not (folder / CONFIG).is_file():
             problem = "holds neither a run nor a sweep" if folder.is_dir() else "is not a folder"
             raise UserError(f"{folder} {problem}; name the --out folder of `run` or `sweep`")
     runs = [Run(folder) for folder in folders]
@@ -120,7 +123,8 @@ def _load_runs(folders: Sequence[Path]) -> Results:
 
 def _side_by_side(parts: list[Results], names: list[str]) -> Results:
     for part, name in zip(parts, names, strict=True):
-        for labelled in (*part.runs, *part.steps):
+        everything: list[Run | Cell] = [*part.runs, *part.steps]
+        for labelled in everything:
             labelled.labels = {"source": name} | labelled.labels
     return Results(
         " and ".join(names),

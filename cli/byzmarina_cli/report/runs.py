@@ -12,11 +12,12 @@ import orjson
 from byzmarina.arrays import Floats
 from byzmarina.defaults import Table
 from byzmarina.errors import UserError
+from byzmarina.records import FORMAT
+from byzmarina.records.folder import CONFIG, ROUNDS, SUMMARY
 from byzmarina.settings import flatten, read_toml
 from byzmarina_cli.report.measures import BYTE_LEVELS, PHASES, Measure
 from byzmarina_cli.report.rounds import Record, read_evaluations, read_rounds
 
-FORMAT = 1
 FAILURE = "failure.txt"
 FINISHED = ("completed", "diverged")
 LOST = ("diverged", "stalled", "failed")
@@ -64,13 +65,13 @@ class Run:
 
     @cached_property
     def summary(self) -> Table:
-        path = self.folder / "summary.json"
+        path = self.folder / SUMMARY
         return read_versioned(path) if not self.refusal and path.exists() else {}
 
     @cached_property
     def settings(self) -> Table:
         """The resolved settings by dotted key; empty for a run that has not started."""
-        path = self.folder / "config.toml"
+        path = self.folder / CONFIG
         return flatten(read_toml(path)) if not self.refusal and path.exists() else {}
 
     @cached_property
@@ -102,7 +103,7 @@ class Run:
         if self.summary or self.refusal:
             return self.summary
         last = self.trace(3)[0][-1:] or [{}]
-        evaluated = read_evaluations(self.folder / "rounds.jsonl", 3)[-1:] or [{}]
+        evaluated = read_evaluations(self.folder / ROUNDS, 3)[-1:] or [{}]
         # A record's time and refusals are those of one round, not totals.
         return evaluated[0] | last[0] | {"rounds": last[0].get("round"), "time": {}, "rejected": {}}
 
@@ -123,7 +124,7 @@ class Run:
             level = self.byte_level
             rows = [self._values(start, level) | {"round": 0, "gradients": 0, "bytes": 0}]
             rows[0]["seconds"] = 0
-            records = read_evaluations(self.folder / "rounds.jsonl", points)
+            records = read_evaluations(self.folder / ROUNDS, points)
             rows += [self._values(record, level) for record in records]
             self._curves[points] = {
                 key: np.array([row[key] for row in rows], dtype=float) for key in rows[0]
@@ -132,7 +133,7 @@ class Run:
 
     def trace(self, points: int) -> tuple[list[Record], list[Record]]:
         """At most `points` whole records, and those with events."""
-        return read_rounds(self.folder / "rounds.jsonl", points)
+        return read_rounds(self.folder / ROUNDS, points)
 
     def row(self) -> Table:
         """The outcome as plain values, with None for what is missing."""

@@ -50,8 +50,7 @@ def worst_case_tables(results: Results) -> Markup:
 
 
 def _matrix(matrix: Matrix) -> Markup:
-    cells = [cell for defence in matrix.defences for cell in defence.against.values()]
-    depths = [_depth(cell) for cell in cells if math.isfinite(cell.score)] or [0]
+    depths = [_depth(cell) for cell in matrix.cells if math.isfinite(cell.score)] or [0]
     span = min(depths), max(depths)
     several = len(matrix.attacks) > 1
     rows = []
@@ -61,10 +60,8 @@ def _matrix(matrix: Matrix) -> Markup:
         scores = [defence.against.get(attack) for attack in matrix.attacks]
         scores += [defence.worst] if several else []
         rows.append([defence.name, ", ".join(rules), *(_score(cell, *span) for cell in scores)])
-    measures = dict.fromkeys(cell.measure.title for cell in cells if math.isfinite(cell.score))
-    title = ": ".join(filter(None, [matrix.title, " or ".join(measures)]))
     header = ["", "Rule", *matrix.attacks, *(["Worst"] if several else [])]
-    return join([tag("h3", title), capped(header, rows, "matrix")])
+    return join([tag("h3", matrix.heading), capped(header, rows, "matrix")])
 
 
 def _depth(cell: Cell) -> float:

@@ -24,6 +24,15 @@ class Matrix:
     attacks: list[str]
     defences: list[Defence]
 
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for defence in self.defences for cell in defence.against.values()]
+
+    @property
+    def heading(self) -> str:
+        measures = dict.fromkeys(c.measure.title for c in self.cells if math.isfinite(c.score))
+        return ": ".join(filter(None, [self.title, " or ".join(measures) or "No result"]))
+
 
 def matrices(results: Results) -> list[Matrix]:
     attack_axes = [axis for axis in results.axes if axis in results.attack_axes]
