@@ -1,6 +1,7 @@
 """Turns labels into class numbers, the same way in every file of a run."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,11 @@ MAX_CLASSES = 100_000
 Label = float | str
 
 
+def folded(text: str) -> str:
+    """`text` without the differences that a reader would not count: case, spacing, Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def canonical(value: Any) -> Label:
     """One spelling for each label: "+1" and 1.0 agree, and so do "Spam " and "spam"."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -21,7 +27,7 @@ def canonical(value: Any) -> Label:
         number = float(text)
     except ValueError:
         number = math.nan
-    return number if math.isfinite(number) else str(text).strip().casefold()
+    return number if math.isfinite(number) else folded(str(text))
 
 
 def label_set(values: Iterable[Any]) -> tuple[Label, ...]:

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,10 +26,9 @@ class Samples:
 
     def dense(self, indices: Indices, dtype: DTypeLike) -> Floats:
         """A new array of the given rows."""
-        if isinstance(self.stored, np.ndarray):
-            return self._scaled(self.stored.take(indices, axis=0), dtype)
-        rows: Floats = self._scaled(self.stored[indices], dtype).toarray()
-        return rows
+        rows = self._scaled(self.stored[indices], dtype)
+        dense: Floats = rows if isinstance(rows, np.ndarray) else rows.toarray()
+        return dense
 
     def fingerprint(self) -> str:
         stored, digest = self.stored, hashlib.sha256(self.classes.data)
@@ -39,7 +37,7 @@ class Samples:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:32]
 
-    def _scaled(self, rows: Matrix, dtype: DTypeLike) -> Any:
+    def _scaled(self, rows: Matrix, dtype: DTypeLike) -> Matrix:
         if self.pixel_scale is None:
             return rows.astype(dtype, copy=False)
         mean, deviation = self.pixel_scale

@@ -5,6 +5,7 @@ import gzip
 import lzma
 from collections.abc import Callable
 from dataclasses import dataclass
+from io import TextIOWrapper
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -15,7 +16,7 @@ MAX_FEATURES = 10**8
 Matrix: TypeAlias = Any
 """One row a sample: a NumPy array, or a SciPy CSR array."""
 
-_OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
+_OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ def format_suffix(path: Path) -> str:
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    return _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    stream: IO[bytes] = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    return stream
 
 
 def open_text(path: Path) -> IO[str]:
-    return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig")
+    return TextIOWrapper(open_bytes(path), encoding="utf-8-sig")

@@ -35,6 +35,8 @@ def top_eigenvalue(features: Matrix, weights: Floats) -> float:
 
 def minimum(features: Matrix, signs: Floats, weights: Floats, l2: float) -> float | None:
     """min Σ wⱼ·lossⱼ + (l2/2)·‖x‖² by damped Newton steps, or None if they do not settle."""
+    if not l2 and features.shape[1] > _DIRECT_WIDTH:
+        return None  # Wide data is usually separable, and CG would crawl towards no minimum.
 
     def objective(x: Floats) -> float:
         return float((weights * loss.losses(features @ x, signs)).sum() + l2 / 2 * (x @ x))
@@ -59,7 +61,7 @@ def minimum(features: Matrix, signs: Floats, weights: Floats, l2: float) -> floa
 
 
 def _solve(features: Matrix, weights: Floats, l2: float, gradient: Floats) -> Any:
-    """(Aᵀ·diag(weights)·A + l2·I)⁻¹·gradient, scaled by the diagonal so that units do not matter."""
+    """(Aᵀ·diag(weights)·A + l2·I)⁻¹·gradient, scaled so that the units of A do not matter."""
     diagonal = weights @ (features * features) + l2
     diagonal[diagonal == 0] = 1
     if len(gradient) <= _DIRECT_WIDTH:

@@ -79,8 +79,8 @@ class FlatModel:
         copies: dict[int, Tensor] = {}
 
         def copied(value: Any) -> Any:
-            if type(value) is list:
-                return list(value)
+            if type(value) in (list, dict):
+                return value.copy()
             if not isinstance(value, Tensor) or isinstance(value, nn.Parameter):
                 return value
             if id(value) not in copies:

@@ -86,7 +86,7 @@ class Network:
                     batch = self.fetch(source, chunk, device)
                     loss, outputs, targets = self.forward(batch, flip=flip)
                     if backward and loss.requires_grad:
-                        (loss * share).backward()  # type: ignore[no-untyped-call]
+                        (loss * share).backward()
                     total += share * loss.item()
                     hits, predictions = self.targets.hits(outputs, targets)
                     right, counted = right + hits, counted + predictions

@@ -44,10 +44,9 @@ class FileSource(Source):
         targets = torch.from_numpy(self._samples.classes[indices])
         if self._shape is None:
             rows = self._samples.stored[indices].tocoo()
-            places, values = np.stack(rows.coords), rows.data.astype(self._dtype)
-            return torch.sparse_coo_tensor(
-                places, values, rows.shape, check_invariants=False
-            ), targets  # type: ignore[arg-type]
+            places, values = map(torch.from_numpy, (np.stack(rows.coords), rows.data))
+            sparse = torch.sparse_coo_tensor(places, values, rows.shape, check_invariants=False)
+            return sparse, targets
         rows = self._samples.dense(indices, self._dtype).reshape(-1, *self._shape)
         # BLAS rounds by alignment, which NumPy leaves to chance and torch fixes.
         return torch.from_numpy(rows).clone(), targets

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ from byzmarina.tasks.network.objective import NetworkObjective
 from byzmarina.tasks.network.randomness import EXCLUSIVE, seed_globals
 from byzmarina.tasks.network.sources import Source
 from byzmarina.tasks.spec import TorchTask
+
+Result = TypeVar("Result")
 
 _SLICE = 1 << 20
 _TARGET_BINS = 10
@@ -114,7 +116,7 @@ class NetworkTask(Task):
         held = [share for share in shares if share is not None]
         return measured_samples(held or [np.arange(self._partition.samples)])
 
-    def _call(self, function: Callable[[], Any], stream: int = 0) -> Any:
+    def _call(self, function: Callable[[], Result], stream: int = 0) -> Result:
         """Runs the task's own code so that every process gets the same from it."""
         with EXCLUSIVE, self._blame:
             seed_globals(self._config.seed or 0, stream)
@@ -131,7 +133,7 @@ class NetworkTask(Task):
         return state
 
     def _labels(self, source: Source) -> NDArray[Any]:
-        labels: NDArray[Any] = self._call(source.labels)
+        labels = self._call(source.labels)
         partition = self._config.task.partition
         if labels.size != source.size:
             raise UserError(

@@ -1,0 +1,228 @@
+import bz2
+import gzip
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import datasets
+
+from byzmarina.data.corpus import load_corpus
+from byzmarina.errors import UserError
+from byzmarina.settings import BUILT_IN_DATA, build_config
+
+LIBSVM = b"+1 1:0.5 3:2\n-1 2:-1\n+1\n"
+CSV = "age,score,label\n34,0.25,spam\n51,-1.5,ham\n28,3.5,spam\n"
+CSV_ROWS = [[34, 0.25], [51, -1.5], [28, 3.5]]
+
+
+def load(path, content=None, **task):
+    if content is not None:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_corpus(build_config({"task": {"data": str(path), **task}}))
+
+
+def rows(samples):
+    return samples.dense(np.arange(len(samples)), np.float64).tolist()
+
+
+def idx(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain", LIBSVM),
+        ("packed.gz", gzip.compress(LIBSVM)),
+        ("packed.bz2", bz2.compress(LIBSVM)),
+        ("windows", b"\xef\xbb\xbf" + LIBSVM.replace(b"\n", b"\r\n").rstrip()),
+        ("commented", b"# made by hand\n\n" + LIBSVM + b"\n"),
+        ("from-zero", b"2 0:0.5 2:2\n1 1:-1\n2\n"),
+    ],
+)
+def test_libsvm(tmp_path, name, content):
+    train = load(tmp_path / name, content).train
+    assert rows(train) == [[0.5, 0, 2], [0, -1, 0], [0, 0, 0]]
+    assert train.classes.tolist() == [1, 0, 1]
+    assert train.stored.nnz == 3
+
+
+def test_libsvm_blocks_join_and_keep_their_line_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr("byzmarina.data.libsvm._BLOCK_CHARACTERS", 8)
+    train = load(tmp_path / "a", "1 1:1\n0 1:2\n1 1:3\n0 3:4\n").train
+    assert rows(train) == [[1, 0, 0], [2, 0, 0], [3, 0, 0], [0, 0, 4]]
+    with pytest.raises(UserError, match="line 8,"):
+        load(tmp_path / "b", "1 1:1\n" * 7 + "0 x\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a", "", "is empty"),
+        ("a", "# nothing\n", "no samples"),
+        ("a", "1\n-1\n", "no features"),
+        ("a", "1 1:1\n1 2:1\n", r"two classes or more.*\[1\]"),
+        ("a", "0.1 1:1\n0.2 2:1\n0.3 1:1\n", "not classes"),
+        ("a", "1 1:1\n\n-1 2:nan\n", "line 3, '-1 2:nan'.*not finite"),
+        ("a", "1 1:1\ninf 2:1\n", "line 2.*not finite"),
+        ("a", "1 1:1\n-1 2:1e200\n", "1e.200 is above"),
+        ("a", "1 1:1\n-1 999999999:1\n", "line 2.*above the limit"),
+        ("a", "1 1:1\n-1 99999999999999999999:1\n", "line 2.*above the limit"),
+        ("a", "1 1:1\n-1 -3:1\n", "line 2"),
+        ("a", "1 2:1 1:1\n-1 1:1\n", "line 1.*sorted"),
+        ("a", CSV, "line 1.*must end in .csv"),
+        ("a", b"\xff\xfe\x00", "not UTF-8"),
+        ("a.gz", gzip.compress(LIBSVM)[:-12], "ended before"),
+        ("a.bz2", LIBSVM, "Invalid data"),
+        ("a.npz", LIBSVM, "not an npz"),
+        ("a.csv", "\n\n", "is empty"),
+        ("a.csv", "a,b,label\n", "no rows"),
+        ("a.csv", CSV.replace("51", "old"), "line 3, column 'age': 'old'"),
+        ("a.csv", CSV.replace("34", ""), "line 2, column 'age': the value is missing"),
+        ("a.csv", CSV.replace("3.5", "inf"), "line 4, column 'score': 'inf'"),
+        ("a.csv", CSV.replace("ham", "NA"), "line 3: the label is missing"),
+        ("a.csv", CSV.replace("ham", "ham,7"), "line 3 has 4 values"),
+        ("a.csv", CSV.replace("score", "AGE"), "two columns are named 'age'"),
+        ("a.csv", "a;label\n1,250;0\n2,500;1\n", "'1,250' on line 2 may be decimal"),
+        ("a.csv", "a;label\n1,5;0\n2.500;1\n", "'1,5' on line 2.*'2.500' on line 3"),
+        ("a.csv", "a,b\n1,0\n2,1\n", r"task.label_column.*\['a', 'b'\]"),
+        ("a.csv", "class,target,a\n1,0,3\n2,1,4\n", "task.label_column"),
+        ("a.csv", "a,b,kind\n,,p\n1,2,q\n3,4,p\n", "line 2, column 'a'"),
+        ("a.csv", "1,5,0\n2,6,1\n", "no header"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=f"task.data: .*{name}: .*{message}"):
+        load(tmp_path / name, content)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(UserError, match="no such file"):
+        load(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        CSV.replace(",", "\t"),
+        CSV.replace(",", " , "),
+        CSV.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CSV.replace(",", ";"),
+        CSV.replace("0.25", '"0,25"').replace("-1.5", '"-1,5"').replace("3.5", '"3,5"'),
+        "Survey of 2024,,\n,,\n" + CSV.replace("ham\n", "ham\n\n,,\n"),
+        CSV.replace("label", " Label").replace("34,0.25,spam", "34,0.25,SPAM "),
+        CSV.replace("label", "verdict"),
+        CSV.replace("\n", ",\n"),
+        CSV.replace("ham\n", "ham\nage,score,label\n"),
+        CSV.partition("\n")[2],
+        "34,0.25,y\n51,-1.5,n\n28,3.5,y\n",
+        ",age,score,y\n0,34,0.25,2\n1,51,-1.5,1\n2,28,3.5,2.0\n",
+        "0,1,target\n34,0.25,1\n51,-1.5,0\n28,3.5,1\n",
+        "class,x,y\n1,34,0.25\n0,51,-1.5\n1,28,3.5\n",
+        "x,y,kind\n34,0.25,b\n51,-1.5,a\n28,3.5,b\n",
+    ],
+)
+def test_csv_as_people_save_it(tmp_path, content):
+    train = load(tmp_path / "a.CSV", content).train
+    assert rows(train) == CSV_ROWS
+    assert train.classes.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "column"),
+    [
+        ("age,Is Spam,score\n34,1,0.25\n51,0,-1.5\n28,1,3.5\n", "is spam"),
+        ("1,34,0.25\n0,51,-1.5\n1,28,3.5\n", "first"),
+        ("34,0.25,1\n51,-1.5,0\n28,3.5,1\n", "last"),
+        ("0,1,2\n34,0.25,1\n51,-1.5,0\n28,3.5,1\n", "last"),
+    ],
+)
+def test_csv_label_column(tmp_path, content, column):
+    train = load(tmp_path / "a.csv", content, label_column=column).train
+    assert (rows(train), train.classes.tolist()) == (CSV_ROWS, [1, 0, 1])
+
+
+def test_csv_takes_no_sample_for_a_header(tmp_path):
+    with pytest.raises(UserError, match="no header"):
+        load(tmp_path / "a.csv", "1,5,7\n0,6,8\n1,7,9\n", label_column="1")
+
+
+def test_csv_suggests_the_nearest_column(tmp_path):
+    with pytest.raises(UserError, match="did you mean 'label'"):
+        load(tmp_path / "a.csv", CSV, label_column="lable")
+
+
+@given(st.sampled_from(["a", "a.csv"]), st.text('01.,;: \n"-ey#', max_size=40))
+def test_any_text_is_read_or_refused_with_a_message(tmp_path_factory, name, text):
+    try:
+        train = load(tmp_path_factory.mktemp("any") / name, text).train
+    except UserError as error:
+        assert str(error).startswith("task.data")
+    else:
+        assert np.isfinite(rows(train)).all()
+
+
+def test_npz(tmp_path):
+    np.savez(tmp_path / "a.npz", X=np.array(CSV_ROWS), Y=[["b"], ["a"], ["b"]])
+    train = load(tmp_path / "a.npz").train
+    assert (rows(train), train.classes.tolist()) == (CSV_ROWS, [1, 0, 1])
+
+
+def test_npz_images_with_channels_last_and_a_test_set(tmp_path):
+    images = np.random.default_rng(0).random((4, 6, 5, 3))
+    np.savez(
+        tmp_path / "a.npz", x_train=images, y_train=[0, 1, 0, 1], x_test=images[:1], y_test=[1]
+    )
+    corpus = load(tmp_path / "a.npz")
+    assert corpus.schema.image == (3, 6, 5)
+    assert rows(corpus.test)[0][:30] == images[0, :, :, 0].ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": [1], "b": [2]}, "named x and y"),
+        ({"x": [[1], [2]], "y": [0, 1, 1]}, "one label a sample"),
+        ({"x": [[1], [np.nan]], "y": [0, 1]}, "sample 1 has a feature that is not finite"),
+        ({"x": [[1], [2]], "y": np.array([{}, {}])}, "plain arrays"),
+        ({"x": [["a"], ["b"]], "y": [0, 1]}, "real numbers"),
+        ({"x": np.empty((0, 3)), "y": []}, "no samples"),
+    ],
+)
+def test_bad_npz(tmp_path, arrays, message):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path / "a.npz")
+
+
+def test_idx_test_images_are_scaled_like_the_training_images(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(6, 4, 3), dtype=np.uint8)
+    labels = np.array([0, 1, 2, 0, 1, 2], np.uint8)
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
+    (tmp_path / "train-labels.idx1-ubyte").write_bytes(idx(labels))
+    (tmp_path / "t10k-images-idx3-ubyte").write_bytes(idx(images[4:]))
+    with pytest.raises(UserError, match="lacks its file of labels"):
+        load(tmp_path)
+    (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(labels[4:]))
+    corpus = load(tmp_path)
+    expected = ((images - images.mean()) / images.std()).reshape(6, 12)
+    np.testing.assert_allclose(rows(corpus.train), expected, atol=1e-12)
+    np.testing.assert_allclose(rows(corpus.test), expected[4:], atol=1e-12)
+    assert (corpus.schema.image, corpus.test.classes.tolist()) == ((1, 4, 3), [1, 2])
+    (tmp_path / "t10k-images-idx3-ubyte").write_bytes(idx(images[4:])[:-1])
+    with pytest.raises(UserError, match="cut short"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("name", BUILT_IN_DATA)
+def test_built_in_data_is_scikit_learns_standardised(name):
+    from sklearn.preprocessing import StandardScaler
+
+    features, labels = getattr(datasets, f"load_{name.replace('-', '_')}")(return_X_y=True)
+    train = load(name).train
+    np.testing.assert_allclose(train.matrix(), StandardScaler().fit_transform(features), atol=1e-12)
+    assert train.classes.tolist() == labels.tolist()
