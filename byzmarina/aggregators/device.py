@@ -86,8 +86,7 @@ class DeviceRows(Rows):
 
     def _chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """The mixed rows in float64, some columns at a time."""
-        inputs = [len(self.data), *(len(mix.members) for mix in self.mixes)]
-        products = [self._product(mix, n) for mix, n in zip(self.mixes, inputs, strict=False)]
+        products = [self._product(mix, inputs) for mix, inputs in self._stages()]
         width = max(CHUNK_VALUES // len(self.data), 1)
         for first in range(0, self.data.shape[1], width):
             columns = slice(first, first + width)

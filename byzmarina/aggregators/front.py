@@ -11,7 +11,7 @@ import numpy as np
 from byzmarina.aggregators.host import HostRows
 from byzmarina.aggregators.pipeline import Pipeline
 from byzmarina.aggregators.rows import NotFinite, Rows
-from byzmarina.arrays import Array, namespace
+from byzmarina.arrays import Array, beside, namespace
 from byzmarina.config import AggregatorConfig
 from byzmarina.errors import UserError
 from byzmarina.settings import _validate
@@ -146,12 +146,15 @@ def _backend(given: Array) -> Rows:
     """The input as a contiguous float32 or float64 matrix, copied only if it is not one."""
     if isinstance(given, np.ndarray):
         narrow = given.dtype.kind == "f" and given.itemsize <= 4
-        matrix = np.require(given, np.float32 if narrow else np.float64, "CAE")
+        matrix = np.require(given, np.float32 if narrow else np.float64, ["C", "A", "E"])
         return HostRows(matrix.reshape(len(given), -1))
     tensor = given.detach()
     if tensor.layout is not sys.modules["torch"].strided:
         tensor = tensor.to_dense()
     narrow = tensor.is_floating_point() and tensor.itemsize <= 4
+    if not tensor.is_cuda:
+        # Other accelerators lack float64, which the torch backend works in.
+        tensor = tensor.cpu()
     tensor = tensor.float() if narrow else tensor.double()
     if tensor.is_cpu:
         return HostRows(np.ascontiguousarray(tensor.numpy(force=True)).reshape(len(given), -1))
@@ -164,7 +167,7 @@ def _like(given: Array, result: Array) -> Array:
     result = result.reshape(given.shape[1:])
     if isinstance(given, np.ndarray):
         return result.astype(given.dtype, copy=False) if given.dtype.kind == "f" else result
-    tensor = sys.modules["torch"].from_numpy(result) if given.is_cpu else result
+    tensor = result if given.is_cuda else beside(given, result)
     return tensor.to(given.dtype) if given.is_floating_point() else tensor
 
 

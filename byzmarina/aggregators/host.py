@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from byzmarina.aggregators import threads
 from byzmarina.aggregators.kernels import distance, mixing, order
@@ -25,6 +26,12 @@ _SORTED = network(1, None)
 Work = Callable[[Floats, int, int, slice, int], bool | None]
 """Takes a block, its first and last column, the columns they stand for, and the thread's number.
 Returns False if it met a value that is not finite."""
+
+
+def as_plain(values: Array, dtype: DTypeLike) -> Floats:
+    """`values` in the one layout that kernels are compiled for, copied only if need be."""
+    array: Floats = np.asarray(values, dtype)
+    return array if array.flags.carray else array.copy()
 
 
 def _mixer(mix: Mix, inputs: int, data: Floats) -> Callable[[Floats, int, int, Floats], bool]:
@@ -93,7 +100,7 @@ class HostRows(Rows):
         return np.isfinite(self.data.min(axis=1)) & np.isfinite(self.data.max(axis=1))
 
     def adopt(self, values: Array) -> Floats:
-        return np.require(values, self.data.dtype, "CAWE")
+        return as_plain(values, self.data.dtype)
 
     def _sums(self, height: int) -> Floats:
         return np.zeros((threads.shares(self.data.size), 2, height, self.count))
@@ -129,10 +136,7 @@ class HostRows(Rows):
     def _in_chunks(self, work: Work) -> Callable[[int, int, int], bool]:
         data = self.data
         width = max(CHUNK_BYTES // (len(data) * data.itemsize * CHUNK_STEP), 1) * CHUNK_STEP
-        stages, inputs = [], len(data)
-        for mix in self.mixes:
-            stages.append((_mixer(mix, inputs, data), len(mix.members)))
-            inputs = len(mix.members)
+        stages = [(_mixer(mix, inputs, data), len(mix.members)) for mix, inputs in self._stages()]
 
         def run(part: int, first: int, last: int) -> bool:
             # The padding keeps the rows of a chunk out of one another's cache sets.

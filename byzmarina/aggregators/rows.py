@@ -47,10 +47,12 @@ class Rows(ABC):
 
     def mean(self) -> Array:
         """The mean of all rows. It defends against nothing, so the mixes can be multiplied out."""
-        weights = np.empty(self.count)
+        weights: Array = np.empty(self.count)
         weights.fill(1 / self.count)
-        for mix in reversed(self.mixes):
-            weights = np.bincount(mix.members.ravel(), (weights[:, None] * mix.weights).ravel())
+        for mix, inputs in reversed(self._stages()):
+            weights = np.bincount(
+                mix.members.ravel(), (weights[:, None] * mix.weights).ravel(), inputs
+            )
         return type(self)(self.data).weighted_sum(weights)
 
     def mean_of(self, chosen: Indices) -> Array:
@@ -62,6 +64,11 @@ class Rows(ABC):
 
     def median(self) -> Array:
         return self.ranked_mean(2 - self.count % 2)
+
+    def _stages(self) -> list[tuple[Mix, int]]:
+        """Each mix, with the number of rows that it starts from."""
+        inputs = [len(self.data), *(len(mix.members) for mix in self.mixes)]
+        return list(zip(self.mixes, inputs, strict=False))
 
     @abstractmethod
     def combine(self, mix: Mix, base: Array = None, kept: float = 0.0) -> Array:

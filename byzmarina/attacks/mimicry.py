@@ -20,6 +20,11 @@ class Mimic(Attack):
     If that worker is absent it copies the next best. Karimireddy, He, Jaggi, ICLR 2022.
     """
 
+    _gram: Floats
+    _unit: float
+    _rounds_seen: int
+    _last_round: int
+
     def __init__(self, config: AttackConfig, workers: int, byzantine: int) -> None:
         super().__init__(config, workers, byzantine)
         self.load_state({})

@@ -13,8 +13,8 @@ def strongest(damage: Callable[[float], float]) -> float:
     """The strength with the most damage found in 2·len(GRID) + REFINEMENTS calls.
 
     Against most rules the damage grows with the strength until the vector is rejected, and then
-    drops. So the peak lies at a cliff, and each refinement halves the interval that would be the
-    best if the growth at its inner end went on.
+    drops to a plateau. So the peak lies at a cliff, and each refinement halves the interval that
+    would hold the most damage if the growth at its inner end went on.
     """
     found = {sign * z: damage(sign * z) for z in GRID for sign in (1, -1)}
     for _ in range(REFINEMENTS):
@@ -22,15 +22,15 @@ def strongest(damage: Callable[[float], float]) -> float:
         promise = {}
         for sign in (1, -1):
             tried = sorted((z for z in found if z * sign > 0), key=abs)
-            promise[tried[0] / 2] = found[tried[0]]
+            # Below the grid, the search goes on only while nothing has beaten the plateau.
+            promise[tried[0] / 2] = found[tried[0]] * (1 + abs(tried[0]) / 4)
             for inner, outer in pairwise(tried):
-                middle = sign * math.sqrt(inner * outer)
-                if best == outer:
-                    # A smooth peak may lie just inside the best point.
-                    promise[middle] = found[best] * (1 + min(math.log(outer / inner), 1) / 8)
-                else:
-                    # Past the last ordinary grid point, a wide interval promises no more.
-                    promise[middle] = found[inner] * min(middle / inner, 1.6)
+                if math.isclose(found[inner], found[outer], rel_tol=1e-6):
+                    continue
+                width = min(outer / inner, 2.5)
+                # A smooth peak may also lie just inside the best point.
+                inside = found[best] * width ** (1 / 8) if outer == best else 0.0
+                promise[sign * math.sqrt(inner * outer)] = max(found[inner] * width**0.5, inside)
         chosen = max(promise, key=promise.__getitem__)
         found[chosen] = damage(chosen)
     return max(found, key=found.__getitem__)

@@ -6,6 +6,7 @@ standard deviation by coordinate; σ is 0 for a single row. Results have its kin
 
 import math
 from collections.abc import Callable
+from numbers import Real
 from statistics import NormalDist
 from typing import Any, Literal
 
@@ -75,6 +76,13 @@ def _along(mean: Array, direction: Array, strength: float, dtype: Any) -> Array:
         return _cast(library.clip(mean - strength * direction, -largest, largest), dtype)
 
 
+def _number(strength: Any, name: str) -> float:
+    if not (isinstance(strength, Real) and math.isfinite(strength)):
+        hint = "; the paper's is paper_z(workers, byzantine)" if name == "z" else ""
+        raise UserError(f'{name} = {strength!r}: expected a finite number or "optimal"{hint}')
+    return float(strength)
+
+
 def _searched(
     mean: Array, craft: Callable[[float], Array], defence: Defence | None, unit: float = 1.0
 ) -> Array:
@@ -107,7 +115,7 @@ def alie(
     def craft(strength: float) -> Array:
         return _along(mean, deviation, strength, honest.dtype)
 
-    return _searched(mean, craft, defence) if z == "optimal" else craft(z)
+    return _searched(mean, craft, defence) if z == "optimal" else craft(_number(z, "z"))
 
 
 def ipm(
@@ -120,7 +128,9 @@ def ipm(
     honest = as_matrix(honest)
     if epsilon != "optimal":
         mean = honest.mean(0)
-        return _along(namespace(mean).zeros_like(mean), mean, epsilon, honest.dtype)
+        return _along(
+            namespace(mean).zeros_like(mean), mean, _number(epsilon, "epsilon"), honest.dtype
+        )
     mean, centred, unit = offsets(honest)
     # −εμ = μ − (1 + ε)μ. A rule judges the offset by the honest spread, so the search does too.
     spread, size = length(_deviation(centred)) * unit, length(mean)

@@ -87,7 +87,7 @@ def add_pairs(block: Array, first: int, last: int, sums: Array) -> None:
                             sums[1, i, j] = math.hypot(sums[1, i, j], length)
 
 
-@kernel()
+@kernel("contract")
 def add_to_point(block: Array, first: int, last: int, point: Array, sums: Array) -> None:
     """Adds to `sums[:, 0, i]` for the distance of row i from `point`."""
     for begin in range(first, last, POINT_COLUMNS):

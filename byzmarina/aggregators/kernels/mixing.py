@@ -72,8 +72,8 @@ def mix_densely(block: Array, first: int, last: int, out: Array, matrix: Array) 
         width = np.uintp(min(DENSE_COLUMNS, last - begin))
         source, target = np.uintp(begin), np.uintp(begin - first)
         for i in range(0, len(out), BLOCK):
-            for at in range(np.uintp(len(totals))):
-                totals[at] = 0
+            for k in range(width):
+                totals[k] = totals[second + k] = totals[third + k] = totals[fourth + k] = 0
             for a in range(0, len(block), BLOCK):
                 b, c, d = min(a + 1, top), min(a + 2, top), min(a + 3, top)
                 w0, w1 = _four(matrix, i, a), _four(matrix, i + 1, a)

@@ -2,23 +2,28 @@
 
 import numpy as np
 
-from byzmarina.aggregators.kernels import kernel
+from byzmarina.aggregators.kernels import helper, kernel
 from byzmarina.arrays import Array
 
 COLUMNS = 1024
 """Columns at a time: they are read twice, the second time from the cache."""
 
 
-@kernel("reassoc", "contract")
+@helper("reassoc", "contract")
+def _add_squares(sums: Array, a: float, b: float, c: float) -> Array:
+    return sums[0] + a * a, sums[1] + b * b, sums[2] + c * c
+
+
+@kernel("contract")
 def add_moments(
-    block: Array, first: int, last: int, point: Array, honest: int, sums: Array
+    block: Array, first: int, last: int, point: Array, honest: int, scale: float, sums: Array
 ) -> bool:
     """Adds each row's squared distances from zero, `point` and the honest mean to `sums[:, i]`.
 
-    Returns whether the first two stayed finite.
+    All values are first multiplied by `scale`. Returns whether the first two stayed finite.
     """
     mean = np.empty(COLUMNS, np.float64)
-    share = 1 / max(honest, 1)
+    share = scale / max(honest, 1)
     finite = True
     for begin in range(first, last, COLUMNS):
         width, source = np.uintp(min(COLUMNS, last - begin)), np.uintp(begin)
@@ -28,15 +33,12 @@ def add_moments(
             for k in range(width):
                 mean[k] += share * block[i, source + k]
         for i in range(len(block)):
-            from_zero = from_point = from_mean = 0.0
+            found = (0.0, 0.0, 0.0)
             for k in range(width):
-                value = np.float64(block[i, source + k])
-                to_point, to_mean = value - point[source + k], value - mean[k]
-                from_zero += value * value
-                from_point += to_point * to_point
-                from_mean += to_mean * to_mean
-            sums[0, i] += from_zero
-            sums[1, i] += from_point
-            sums[2, i] += from_mean
+                value = scale * block[i, source + k]
+                to_point = value - scale * point[source + k]
+                found = _add_squares(found, value, to_point, value - mean[k])
+            for which in range(3):
+                sums[which, i] += found[which]
             finite &= sums[0, i] + sums[1, i] < np.inf
     return finite

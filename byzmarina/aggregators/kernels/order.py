@@ -34,10 +34,10 @@ def _exchange_code(_typing: Any, panel: Any, low: Any, high: Any) -> Any:
         places = [_lanes(context, builder, panel, arguments[0], at) for at in arguments[1:]]
         a, b = (builder.load(place, align=1) for place in places)
         for place, comparison in zip(places, "<>", strict=True):
-            # Two comparisons, so that each selection becomes one min or max instruction.
-            x, y = (a, b) if comparison == "<" else (b, a)
-            chosen = builder.select(builder.fcmp_ordered(comparison, x, y), x, y)
-            builder.store(chosen, place, align=1)
+            # With these flags it is one min or max instruction. A NaN was caught on fetching.
+            flags = ("nnan", "nsz")
+            first = builder.fcmp_ordered(comparison, a, b, flags=flags)
+            builder.store(builder.select(first, a, b, flags=flags), place, align=1)
 
     return types.void(panel, types.intp, types.intp), emit
 
@@ -76,7 +76,7 @@ def _slide(panel: Array, tile: int, n: int, keep: int, median: Array) -> None:
             panel[held + k] = new if median[k] - old > new - median[k] else old
 
 
-@kernel()
+@kernel("contract")
 def ranked_mean(
     block: Array, first: int, last: int, out: Array, pairs: Array, keep: int, nearest: bool
 ) -> bool:

@@ -45,12 +45,15 @@ def inner_products(distances: Array, centre: int, spread: float, radii: Array, o
     for i in range(n):
         near &= radii[i] / spread <= NEAR
         seen = distances[centre, i] / spread
+        # A direction that rounding has wiped out counts as at right angles to all others.
         stretch[i] = min(radii[i] / spread, HORIZON) / seen if seen > 0 else 0.0
     for i in range(n):
         for j in range(n):
             a, b = distances[centre, i] / spread, distances[centre, j] / spread
             c = distances[i, j] / spread
             out[i, j] = (a * a + b * b - c * c) / 2 * stretch[i] * stretch[j]
+        radius = min(radii[i] / spread, HORIZON)
+        out[i, i] = radius * radius
     return near
 
 
@@ -75,7 +78,7 @@ def weiszfeld(gram: Array, steps: int, weights: Array) -> None:
             square += weights[i] * product
         total = 0.0
         for i in range(n):
-            along[i] = 1 / math.sqrt(max(gram[i, i] - 2 * along[i] + square, SMOOTHING**2))
+            along[i] = 1 / math.sqrt(max(gram[i, i] - 2 * along[i] + square, SMOOTHING * SMOOTHING))
             total += along[i]
         moved = 0.0
         for i in range(n):
