@@ -90,13 +90,16 @@ class Pipeline:
         start: Floats | None = None,
         slots: Sequence[int] | None = None,
     ) -> Floats:
-        """Aggregates a finite, C-contiguous float32 or float64 matrix into a new vector.
+        """Aggregates a finite float32 or float64 matrix, which is not copied if C-contiguous.
 
         `seed` shuffles the buckets, `start` is the previous aggregate, and `slots` numbers the
         rows, by default from 0.
         """
+        # The kernels check neither bounds nor strides.
+        if start is not None and start.shape != rows.shape[1:]:
+            raise UserError(f"start has shape {start.shape}, but the rows have {rows.shape[1:]}")
         try:
-            result: Floats = self.run(HostRows(rows), f, seed, start, slots)
+            result: Floats = self.run(HostRows(np.ascontiguousarray(rows)), f, seed, start, slots)
         except NotFinite:
             raise UserError("the rule was given a vector that is not finite") from None
         return result

@@ -9,6 +9,8 @@ from byzmarina.attacks.base import Attack, View
 from byzmarina.attacks.mimicry import Mimic
 from byzmarina.config import AttackConfig
 
+_CONSTANTS = {"nan": vectors.nan, "inf": vectors.inf, "huge": vectors.huge}
+
 
 class Alie(Attack):
     def __init__(self, config: AttackConfig, workers: int, byzantine: int) -> None:
@@ -42,25 +44,13 @@ class Gaussian(Attack):
         return vectors.gaussian(np.empty(view.size, view.dtype), self.config.scale, view.seed)
 
 
-class Nan(Attack):
+class Constant(Attack):
+    """The value that the attack is named after, in every coordinate."""
+
     kind = "blind"
 
     def craft(self, view: View) -> Array:
-        return vectors.nan(np.empty(view.size, view.dtype))
-
-
-class Inf(Attack):
-    kind = "blind"
-
-    def craft(self, view: View) -> Array:
-        return vectors.inf(np.empty(view.size, view.dtype))
-
-
-class Huge(Attack):
-    kind = "blind"
-
-    def craft(self, view: View) -> Array:
-        return vectors.huge(np.empty(view.size, view.dtype))
+        return _CONSTANTS[self.config.name](np.empty(view.size, view.dtype))
 
 
 class BitFlip(Attack):
@@ -88,9 +78,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "min-max": MinMax,
     "min-sum": MinSum,
     "gaussian": Gaussian,
-    "nan": Nan,
-    "inf": Inf,
-    "huge": Huge,
+    **dict.fromkeys(_CONSTANTS, Constant),
     "bit-flip": BitFlip,
     "label-flip": LabelFlip,
     "wrong-length": WrongLength,

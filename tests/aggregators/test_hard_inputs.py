@@ -133,7 +133,7 @@ def test_a_bad_value_is_found_in_any_threads_share(rule, monkeypatch):
     for column in (0, 2000, 4099):
         x = noise(6, 4100, np.float32)
         x[[1, 4], column] = np.nan
-        with pytest.raises(UserError, match="2 of the n = 6 vectors hold NaN .* byzantine = 1"):
+        with pytest.raises(UserError, match=r"2 of the n = 6 vectors hold NaN .* byzantine = 1"):
             run(x, rule, 1)
 
 

@@ -71,6 +71,12 @@ def test_buckets_shrink_when_workers_are_missing():
     assert (defence(X[:4], 1, seed=0) == np.median(X[:4], axis=0)).all()
 
 
+def test_a_strided_matrix_is_read_rightly_and_a_short_start_is_refused():
+    assert (pipeline()(X[:, ::2], 1, seed=0) == np.median(X[:, ::2], axis=0)).all()
+    with pytest.raises(UserError, match="start has shape"):
+        pipeline("centered-clipping")(X, 1, seed=0, start=X[0, :5])
+
+
 def test_monna_needs_its_trusted_slot():
     defence = pipeline("monna", trusted=7)
     assert defence.admits(3, 1, [2, 5, 7])

@@ -70,6 +70,8 @@ def test_with_no_defence_the_optimal_attack_goes_far(name, key):
 def test_blind_attacks_need_no_rows(name):
     vector = make(name).craft(view(HONEST[:0]))
     assert (vector.shape, vector.dtype) == ((6,), np.float32)
+    if name != "gaussian":
+        np.testing.assert_array_equal(vector, getattr(attacks, name)(HONEST[0]))
 
 
 def test_noise_follows_the_seed_and_the_scale():
