@@ -131,10 +131,10 @@ def _find_label(names: dict[int, str], named: bool, body: list[Row], wanted: str
         usual = [column for column in usual if names[column] != "y"] or usual
         numeric = {c for _, cells in body for c, cell in enumerate(cells) if _count_numbers([cell])}
         text = [column for column in names if column not in numeric]
-        if len(usual) == 1 and not (text and names[usual[0]] == "y" and usual[0] not in text):
-            return usual[0]
-        if len(text) == 1:
-            return text[0]
+        # Beside a column of text, "y" could be either.
+        candidates = {*usual, *text} if usual in ([], [columns.get("y")]) else {*usual}
+        if len(candidates) == 1:
+            return candidates.pop()
     if not named:
         raise UserError("it has no header, so set task.label_column to 'first' or 'last'")
     if wanted is None:

@@ -90,6 +90,7 @@ def test_libsvm_blocks_join_and_keep_their_line_numbers(tmp_path, monkeypatch):
         ("a.csv", "a,b\n1,0\n2,1\n", r"task.label_column.*\['a', 'b'\]"),
         ("a.csv", "class,target,a\n1,0,3\n2,1,4\n", "task.label_column"),
         ("a.csv", "a,b,kind\n,,p\n1,2,q\n3,4,p\n", "line 2, column 'a'"),
+        ("a.csv", "x,y,kind\n1,0,a\n2,1,b\n", "task.label_column"),
         ("a.csv", "1,5,0\n2,6,1\n", "no header"),
     ],
 )
@@ -123,7 +124,6 @@ def test_a_missing_file(tmp_path):
         ",age,score,y\n0,34,0.25,2\n1,51,-1.5,1\n2,28,3.5,2.0\n",
         "0,1,target\n34,0.25,1\n51,-1.5,0\n28,3.5,1\n",
         "class,x,y\n1,34,0.25\n0,51,-1.5\n1,28,3.5\n",
-        "x,y,kind\n34,0.25,b\n51,-1.5,a\n28,3.5,b\n",
     ],
 )
 def test_csv_as_people_save_it(tmp_path, content):
