@@ -21,9 +21,6 @@ x-client: &client
   <<: *party
   command: []
   restart: on-failure:3
-  depends_on:
-    server:
-      condition: service_healthy
 services:
   prepare:
     image: ${BYZMARINA_IMAGE:-byzmarina:local}
@@ -64,9 +61,9 @@ services:
     - slot-2-state:/volumes/state/slot-2
     - slot-3-state:/volumes/state/slot-3
     - slot-4-state:/volumes/state/slot-4
-    - prometheus-config:/volumes/prometheus
+    - prometheus-config:/volumes/config/prometheus
     - prometheus-data:/volumes/state/prometheus
-    - grafana-config:/volumes/grafana
+    - grafana-config:/volumes/config/grafana
   server:
     <<: *party
     entrypoint:
@@ -89,14 +86,18 @@ services:
     - server-state:/state
     - ./runs/compose:/runs
     depends_on:
-      prometheus:
-        condition: service_started
+    - prometheus
+    - worker-0
+    - worker-1
+    - worker-2
+    - worker-3
+    - attacker-4
     healthcheck:
       test:
       - CMD
       - byzmarina
       - health
-      interval: 5s
+      interval: 10s
       start_period: 30m
     stop_grace_period: 1m
   worker-0:

@@ -41,20 +41,15 @@ def render(config_path: Path | None, overrides: Sequence[str], extra: Sequence[P
     }
     settings = [mounts.CONFIG] if config_path else []
     settings += [f"--set={literal(pair)}" for pair in [*overrides, *files.overrides]]
-    client = {
-        INHERIT: party,
-        "command": settings,
-        "restart": "on-failure:3",
-        "depends_on": {SERVER_NAME: {"condition": "service_healthy"}},
-    }
+    client = {INHERIT: party, "command": settings, "restart": "on-failure:3"}
     slots = range(config.cluster.workers)
     owners = ["server", *(f"slot-{slot}" for slot in slots)]
     volumes = {
         **{f"{owner}-credentials": f"credentials/{owner}" for owner in owners},
         **{f"{owner}-state": f"state/{owner}" for owner in owners},
-        "prometheus-config": "prometheus",
+        "prometheus-config": "config/prometheus",
         "prometheus-data": "state/prometheus",
-        "grafana-config": "grafana",
+        "grafana-config": "config/grafana",
     }
     services = {
         "prepare": _prepare(config, files.user, context, volumes),
@@ -145,16 +140,19 @@ def _prepare(config: Config, user: int, context: str, volumes: dict[str, str]) -
 
 def _server(config: Config, settings: list[str], files: mounts.Mounts) -> Table:
     cluster = _PORTS | {"linger": config.cluster.linger or _LINGER_SECONDS}
+    # Clients wait for their server, so it can start last. Compose then stops it first, while
+    # they are still there to save their half of its last checkpoint.
+    earlier = ["prometheus", *(_name(config, slot) for slot in range(config.cluster.workers))]
     return {
         # The umask lets the host's user, who shares the results' group, remove them.
         "entrypoint": ["sh", "-c", 'umask 002 && exec byzmarina server --series "$$@"', "sh"],
         "command": [*settings, *(f"--set=cluster.{key}={value}" for key, value in cluster.items())],
         "environment": _environment(host="0.0.0.0", out=str(RUNS)),
         "volumes": [*_own_volumes("server"), f"./runs/{SERIES}:{RUNS}", *_binds(files.shared)],
-        "depends_on": {"prometheus": {"condition": "service_started"}},
+        "depends_on": earlier,
         "healthcheck": {
             "test": ["CMD", "byzmarina", "health"],
-            "interval": "5s",
+            "interval": "10s",
             "start_period": "30m",
         },
         "stop_grace_period": "1m",
@@ -172,7 +170,6 @@ def _client(config: Config, slot: int, files: mounts.Mounts) -> Table:
 
 
 def _prometheus() -> Table:
-    # Both folders are new, since Docker would fill an empty volume from the image's own.
     return {
         "image": "${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}",
         "command": ["--config.file=/config/prometheus.yml", "--storage.tsdb.path=/state"],

@@ -34,13 +34,17 @@ def plan(config: Config, config_path: Path | None, extra: Sequence[Path]) -> Mou
         if value is not None and value not in BUILT_IN_DATA:
             paths[f"task.{key}"] = target = f"/{key}/{Path(value).name}"
             mounts.shared[target] = Path(value)
-    if config.task.worker_data is not None:
-        files = _private_files(config.task.worker_data, config)
-        targets = [f"/worker_data/{slot}/{path.name}" for slot, path in enumerate(files)]
-        for slot, path in enumerate(files):
-            if slot < config.honest or path.exists():  # Most attacks need no data.
-                mounts.private[slot] = {targets[slot]: path}
-        paths["task.worker_data"] = targets
+    if (given := config.task.worker_data) is not None:
+        # The setting keeps its form, a pattern or a list, since the user's own code may read it.
+        paths["task.worker_data"] = moved = (
+            _private_target("{slot}", given)
+            if isinstance(given, str)
+            else [_private_target(slot, path) for slot, path in enumerate(given)]
+        )
+        sources, targets = (_by_slot(files, config) for files in (given, moved))
+        for slot, source in enumerate(map(Path, sources)):
+            if slot < config.honest or source.exists():  # Most attacks need no data.
+                mounts.private[slot] = {targets[slot]: source}
 
     folder = Path(config.code or ".").resolve()
     if code := [*_modules(config, folder), *(path.resolve() for path in extra)]:
@@ -60,11 +64,14 @@ def plan(config: Config, config_path: Path | None, extra: Sequence[Path]) -> Mou
     return mounts
 
 
-def _private_files(worker_data: str | list[str], config: Config) -> list[Path]:
-    if isinstance(worker_data, list):
-        return [Path(path) for path in worker_data]
-    slots = range(config.cluster.workers)
-    return [Path(worker_data.replace("{slot}", str(slot))) for slot in slots]
+def _private_target(slot: int | str, source: str) -> str:
+    return f"/worker_data/{slot}/{Path(source).name}"
+
+
+def _by_slot(files: str | list[str], config: Config) -> list[str]:
+    if isinstance(files, list):
+        return files
+    return [files.replace("{slot}", str(slot)) for slot in range(config.cluster.workers)]
 
 
 def _modules(config: Config, folder: Path) -> list[Path]:

@@ -25,10 +25,10 @@ def prepare(slots: int, user: int) -> None:
     try:
         for program in ("prometheus", "grafana"):
             source = image.project_files() / "deploy" / program
-            shutil.copytree(source, VOLUMES / program, dirs_exist_ok=True)
-        for volume in (VOLUMES / "credentials").iterdir():
+            shutil.copytree(source, VOLUMES / "config" / program, dirs_exist_ok=True)
+        for volume in VOLUMES.glob("*/*"):
             volume.chmod(0o700)
-        _give(VOLUMES, user, -1)
+            _give(volume, user, -1)
         _share_results(user)
     except OSError as error:
         raise UserError(f"cannot prepare the volumes and ./runs: {error}") from error
