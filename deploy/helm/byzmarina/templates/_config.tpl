@@ -29,9 +29,7 @@ the Jobs' sizes follow them.
   {{- if ne (empty .existingClaim) (empty .file) -}}
     {{- fail "privateData needs both existingClaim and file" -}}
   {{- else if .file -}}
-    {{- $paths := list -}}
-    {{- range until $slots }}{{ $paths = append $paths (print "/private/" $.Values.privateData.file) }}{{ end -}}
-    {{- $config = mergeOverwrite $config (dict "task" (dict "worker_data" $paths)) -}}
+    {{- $config = mergeOverwrite $config (dict "task" (dict "worker_data" (print "/private/" .file))) -}}
   {{- end -}}
 {{- end -}}
 {{- toJson $config -}}
