@@ -9,7 +9,9 @@ from made_up_runs import record, write_run
 
 from byzmarina.errors import UserError
 from byzmarina_cli.report import write_report
+from byzmarina_cli.report.bands import band_over
 from byzmarina_cli.report.files import write_csv
+from byzmarina_cli.report.measures import VARIANCE
 from byzmarina_cli.report.results import load_results
 from byzmarina_cli.report.runs import Run
 
@@ -63,6 +65,19 @@ def test_a_long_run_is_thinned_evenly_in_little_memory(tmp_path, rounds):
     assert (kept[1], kept[-1], sampled[-1]["round"]) == (10, rounds, rounds)
     assert 200 <= len(kept) <= 401
     assert len(set(kept[2:-1] - kept[1:-2])) == 1
+
+
+def test_occasional_full_rounds_are_left_out_of_the_variance(tmp_path):
+    def variances(name, full):
+        folder = write_run(tmp_path / name, [])
+        lines = [
+            json.dumps(record(n, 0.5) | {"full": f}) for n, f in zip([1, 2], full, strict=True)
+        ]
+        (folder / "rounds.jsonl").write_text("\n".join(lines))
+        return band_over([Run(folder)], VARIANCE, "round").median.tolist()
+
+    assert variances("marina", [True, False]) == [0.5]
+    assert variances("ef21", [True, True]) == [1.0, 0.5]
 
 
 def test_separate_runs_are_named_by_what_differs_and_seeds_are_pooled(tmp_path):

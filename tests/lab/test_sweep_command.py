@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ from lab_support import BYZMARINA, FAULTY_RULE, Page, byzmarina, read_csv, write
 
 from byzmarina.settings import load_config
 from byzmarina_cli.api import run
+from byzmarina_cli.report.layout import arrange
 from byzmarina_cli.sweep import load_results, run_sweep
 
 STUDY = """
@@ -94,6 +96,35 @@ def test_the_best_step_is_the_same_in_the_csv_the_terminal_and_the_page(study):
     line = r"page +{} \(2.0\) +{} \(2.0\) +{}".format(*map(re.escape, shown))
     assert re.search(line, "".join(printed))
     assert "[bold]sgd" in printed[0]
+
+
+def test_the_page_has_a_panel_for_each_attack_and_a_line_for_each_method(study):
+    page = Page(study[0] / "report.html")
+    for measure in ("Gap f − f*", "Squared gradient norm", "Accuracy"):
+        for budget in (
+            "rounds",
+            "gradient evaluations per worker",
+            "bytes, up plus down",
+            "seconds",
+        ):
+            assert f"{measure} against {budget}" in page.figures
+    assert ["diverged", "6", "method: page · method.step_size: 1000000.0"] in [
+        row[:3] for row in page.rows
+    ]
+    layout = arrange(load_results(study[0]))
+    assert {title: list(lines) for title, lines in layout.panels.items()} == {
+        "alie": ["page", "[bold]sgd"],
+        "label-flip": ["page", "[bold]sgd"],
+    }
+
+
+def test_sweeps_and_runs_share_panels_and_keep_their_own_lines(study, tmp_path):
+    shutil.copytree(study[0], tmp_path / "other")
+    separate = load_results(study[0]).cells[0].runs[0].folder
+    layout = arrange(load_results(study[0], tmp_path / "other", separate))
+    assert list(layout.panels["alie"]) == [
+        f"{sweep} · {method}" for sweep in ("out", "other") for method in ("page", "[bold]sgd")
+    ] + ["separate runs · byz-page"]
 
 
 def test_a_run_in_a_reused_process_equals_one_made_alone(study, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from lab_support import FAULTY_RULE, write_sweep
+from made_up_runs import write_run
 
 from byzmarina.errors import UserError
 from byzmarina_cli.sweep import run_sweep
@@ -114,6 +115,11 @@ def test_a_folder_is_found_again_after_its_label_changes(tmp_path):
     before.run.folder.mkdir(parents=True)
     [after] = planned(tmp_path, '[variants.renamed.new]\nmethod.name = "sgd"')
     assert after.run.folder == before.run.folder
+
+
+def test_a_sweep_never_writes_into_a_runs_folder(tmp_path):
+    with pytest.raises(UserError, match="holds a run"):
+        run_sweep(write_sweep(tmp_path, ""), write_run(tmp_path / "run", [0.5]))
 
 
 def test_unsound_combinations_are_refused_one_by_one(tmp_path):

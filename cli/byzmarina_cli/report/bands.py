@@ -32,8 +32,8 @@ def band_over(runs: Sequence[Run], measure: Measure, budget: str) -> Band:
         x[row] = np.interp(rounds, curve["round"], curve[budget], right=np.nan)
         y[row] = np.interp(rounds, curve["round"], curve[measure.key], right=after)
     y[~np.isfinite(y)] = np.nan
-    lost = np.array([[run.status in LOST] for run in runs])
-    median = column_medians(np.where(lost & np.isnan(y) & (rounds > 0), measure.worst, y))
+    lost = np.array([(rounds > run.curve()["round"][-1]) & (run.status in LOST) for run in runs])
+    median = column_medians(np.where(lost, measure.worst, y))
     keep = np.isfinite(median) & np.isfinite(x).any(axis=0)
     low, high = np.fmin.reduce(y)[keep], np.fmax.reduce(y)[keep]
     return Band(np.maximum.accumulate(column_medians(x)[keep]), low, median[keep], high)

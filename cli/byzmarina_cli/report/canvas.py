@@ -44,8 +44,10 @@ _STYLE: dict[Any, Any] = {
     "axes.edgecolor": "#888888",
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "xtick.major.pad": 0,
+    "ytick.major.pad": 0,
     "lines.linewidth": 1.4,
     "legend.frameon": False,
 }
@@ -80,7 +82,7 @@ def panels(
     rows = math.ceil(len(titles) / columns)
     width = 13.0 if columns > 2 else 5.5 * columns + 1
     panel = (width - left - 0.3 - gap * (columns - 1)) / columns
-    wrap = int(panel / _CHARACTER)
+    wrap = int((panel + gap / 2) / _CHARACTER)
     titles = [textwrap.fill(shorten(title, 3 * wrap - 10), wrap) for title in titles]
     above = 0.15 + 0.16 * max(len(title.splitlines()) for title in titles)
     names = [shorten(name, 70) for name in legend]
@@ -107,12 +109,14 @@ def panels(
     return figure, grid
 
 
-def budget_axis(axes: Axes, title: str, largest: float) -> None:
-    largest = largest if largest > 0 else 1
-    ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, largest))
-    ticks = ticks[ticks <= largest]
-    axes.set_xticks(ticks, [scaled(tick) for tick in ticks])
-    axes.set_xlim(0, largest * 1.02)
+def budget_axis(axes: Axes, title: str, largest: float, smallest: float | None = None) -> None:
+    """Given `smallest`, the axis is for values that went through `decades`."""
+    largest = largest if largest > 0 or smallest is not None else 1
+    start = smallest or 0
+    locator = MaxNLocator(5, integer=smallest is not None, steps=[1, 2, 5, 10])
+    ticks = [tick for tick in locator.tick_values(start, largest) if start <= tick <= largest]
+    axes.set_xticks(ticks, [scaled(tick if smallest is None else 10**tick) for tick in ticks])
+    axes.set_xlim(start, largest + 0.02 * (largest - start))
     axes.set_xlabel(title)
     axes.grid(True, axis="x")
 
@@ -154,13 +158,17 @@ class Gallery:
         text = io.StringIO()
         nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(text, format="svg", metadata=nothing)
-        svg = re.sub(r'<path d="[^"]*"|<g id="\w+">', _compact, text.getvalue())
-        picture = Markup(svg[svg.index("<svg") :])
+        svg = text.getvalue()
+        picture = Markup(re.sub(r"<[^>]*>(\n *)?", _compact, svg[svg.index("<svg") :]))
         return tag("figure", picture, role="img", **{"aria-label": description})
 
 
 def _compact(match: re.Match[str]) -> str:
-    """Drops unused names, and digits beyond a tenth of a point."""
-    if match[0].startswith("<g"):
-        return "<g>"
-    return re.sub(r"(?<=\.\d)\d+|\s+(?=[LMz\"])|(?<=[LM]) ", "", match[0])
+    """A tag without its unused name, its layout, and digits beyond a tenth of a point."""
+    element = match[0].rstrip()
+    if element.startswith("<g id="):
+        return "<g>" if element.count('"') == 2 and element[-2] != "/" else element
+    if element.startswith("<path d="):
+        outline, rest = element.split('" ', 1)
+        return re.sub(r"(?<=\.\d)\d+|\s+(?=[LMz]|$)|(?<=[LM]) ", "", outline) + '" ' + rest
+    return element

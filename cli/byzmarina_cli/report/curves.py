@@ -1,5 +1,6 @@
 """Figures of a measure against what it cost, with bands over seeds."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,10 @@ from byzmarina_cli.report.bands import Band
 from byzmarina_cli.report.best import Cell
 from byzmarina_cli.report.canvas import budget_axis, decades, panels, value_axis
 from byzmarina_cli.report.layout import Layout
-from byzmarina_cli.report.measures import ACCURACY, BUDGETS, GAP, OBJECTIVE, VARIANCE, Measure
+from byzmarina_cli.report.measures import ACCURACY, BUDGETS, GAP, OBJECTIVE, Measure
+
+_WIDE = 8
+_HUGE = 1e30
 
 
 def measured(layout: Layout, measure: Measure) -> bool:
@@ -30,48 +34,55 @@ def curve_figure(layout: Layout, measure: Measure, budgets: Sequence[str]) -> Fi
     for start in range(0, len(plots), columns):
         row = list(zip(grid[start : start + columns], plots[start : start + columns], strict=True))
         drawn = [
-            band
+            _draw(axes, layout, layout.panels[title], measure, budget, points)
             for axes, (title, budget) in row
-            for band in _draw(axes, layout, layout.panels[title], measure, budget, points)
         ]
-        for axes, _ in row:
-            value_axis(axes, *_limits(drawn, measure), _scale(measure))
+        limits = _limits([band for bands in drawn for band in bands.values()], measure)
+        for (axes, (title, _)), bands in zip(row, drawn, strict=True):
+            value_axis(axes, *limits, _scale(measure))
+            for name, band in bands.items():
+                if layout.panels[title][name].loss == math.inf:
+                    end = band.x[-1], np.clip(band.median[-1], *limits)
+                    axes.plot(*end, "x", color=layout.styles[name]["color"], clip_on=False)
         grid[start].set_ylabel(measure.title)
     return figure
 
 
 def _draw(
     axes: Axes, layout: Layout, lines: dict[str, Cell], measure: Measure, budget: str, points: int
-) -> list[Band]:
-    drawn = []
-    for name, cell in lines.items():
-        band = _as_drawn(cell.band(measure.key, budget), measure, points)
-        if not band.x.size:
-            continue
-        style = layout.styles[name]
-        if len(cell.runs) > 1:
+) -> dict[str, Band]:
+    bands = {name: cell.band(measure.key, budget) for name, cell in lines.items()}
+    bands = {name: band for name, band in bands.items() if band.x.size and band.x[-1] > 0}
+    ends = [band.x[-1] for name, band in bands.items() if not lines[name].lost]
+    # On a linear axis, a method that is far cheaper than the rest would be a vertical line.
+    wide = budget != "round" and max(ends, default=0) > _WIDE * min(ends, default=0)
+    drawn = {}
+    for name, raw in bands.items():
+        band, style = _as_drawn(raw, measure, points, wide), layout.styles[name]
+        if len(lines[name].runs) > 1:
             axes.fill_between(band.x, band.low, band.high, color=style["color"], alpha=0.16, lw=0)
         axes.plot(band.x, band.median, marker="o" if band.x.size < 3 else "", ms=3, **style)
-        if cell.loss == np.inf:
-            # At the panel's upper edge, since the last value is usually far beyond it.
-            where = axes.get_xaxis_transform()
-            axes.plot(band.x[-1], 1, "x", color=style["color"], transform=where, clip_on=False)
-        drawn.append(band)
+        drawn[name] = band
     title = BUDGETS[budget]
     if budget == "bytes":
-        levels = {run.byte_level for cell in lines.values() for run in cell.runs if run.summary}
+        levels = {run.byte_level for name in bands for run in lines[name].runs if run.totals}
         title = f"{' or '.join(sorted(levels))} {title.lower()}".strip().capitalize()
-    budget_axis(axes, title, max((band.x.max() for band in drawn), default=1))
+    smallest = math.log10(min(ends)) - 1.5 if wide else None
+    budget_axis(axes, title, max((band.x[-1] for band in drawn.values()), default=1), smallest)
     return drawn
 
 
-def _as_drawn(band: Band, measure: Measure, points: int) -> Band:
-    keep = np.unique(np.linspace(0, band.x.size - 1, min(points, band.x.size)).round().astype(int))
+def _as_drawn(band: Band, measure: Measure, points: int, wide: bool) -> Band:
+    size = band.x.size
+    spacing = np.geomspace(1, size, points) - 1 if wide else np.linspace(0, size - 1, points)
+    keep = np.unique(spacing.round().astype(int))
+    keep = keep[band.x[keep] > 0] if wide else keep
     values = [values[keep] for values in (band.low, band.median, band.high)]
     if measure.floor is not None:
         values = [decades(column, measure.floor) for column in values]
+    x = np.log10(band.x[keep]) if wide else band.x[keep]
     # The renderer overflows on the values of a run that blew up.
-    return Band(band.x[keep], *(np.clip(column, -1e9, 1e9) for column in values))
+    return Band(x, *(np.clip(column, -_HUGE, _HUGE) for column in values))
 
 
 def _limits(bands: list[Band], measure: Measure) -> tuple[float, float]:
@@ -84,7 +95,7 @@ def _limits(bands: list[Band], measure: Measure) -> tuple[float, float]:
     if measure is OBJECTIVE:
         high = min(high, start + 2 * abs(start))
     elif measure is not ACCURACY:
-        high = min(high, start + {GAP: 2, VARIANCE: 8}.get(measure, 4))
+        high = min(high, max(start, 0) + (2 if measure is GAP else 4))
     return min(low, high), high
 
 

@@ -26,10 +26,9 @@ def _worst_cases(results: Results) -> Iterator[Table]:
     for matrix in matrices(results):
         for defence in matrix.defences:
             row: Table = {"setting": matrix.title, "defence": defence.name}
-            for attack, cell in defence.against.items():
-                if cell is defence.worst:
-                    row |= {"attack": attack, "measure": cell.measure.key}
-                    row["worst"] = cell.text if plain(cell.score) is None else cell.score
+            if cell := defence.worst:
+                worst = cell.text if plain(cell.score) is None else cell.score
+                row |= {"attack": defence.worst_attack, "measure": cell.measure.key, "worst": worst}
             yield row
 
 
@@ -47,7 +46,7 @@ def _distances(results: Results) -> Iterator[Table]:
     for cell in results.cells:
         run = cell.runs[0]
         labels = dict.fromkeys(results.axes) | cell.labels
-        if found := distances_of(run, run.trace(400 if len(results.cells) == 1 else 80)[0]):
+        if found := distances_of(run, alone=len(results.cells) == 1):
             for slot, values in enumerate(found.values):
                 about = {"seed": run.seed, "slot": slot, "attacker": slot >= found.honest}
                 for when, value in zip(found.rounds, values, strict=True):

@@ -9,7 +9,7 @@ from byzmarina_cli.report.labels import data_of, label_of, rule_of
 from byzmarina_cli.report.layout import arrange
 from byzmarina_cli.report.markup import Markup, folded, join, note, table, tag
 from byzmarina_cli.report.results import Results
-from byzmarina_cli.report.runs import Run
+from byzmarina_cli.report.runs import Run, number
 from byzmarina_cli.report.sections import convergence, costs, distances, variance
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -93,9 +93,9 @@ def _incidents(run: Run) -> Markup:
     rows = [[f"Refused as {reason}", label_of(n)] for reason, n in rejected.items() if n]
     if degraded := run.summary.get("degraded_rounds"):
         rows.append(["Rounds that went ahead without some slot", label_of(degraded)])
-    if run.settings.get("attack.count") and run.summary.get("attacked_rounds") is not None:
-        attacked = f"{run.summary['attacked_rounds']} of {run.summary.get('rounds')}"
-        rows.append(["Rounds with an attacker's update", attacked])
+    attacked, rounds = number(run.summary, "attacked_rounds"), number(run.summary, "rounds")
+    if run.settings.get("attack.count") and attacked < rounds:
+        rows.append(["Rounds without an attacker's update", f"{rounds - attacked:.0f}"])
     rows += [[f"Round {r['round']}", label_of(r.get("events"))] for r in run.trace(3)[1]]
     return table([], rows, "prose") if rows else Markup()
 

@@ -45,7 +45,11 @@ class Results:
     @cached_property
     def varying(self) -> list[str]:
         """The axes that have more than one entry."""
-        return [a for a in self.axes if len({run.labels.get(a) for run in self.runs}) > 1]
+        return [
+            axis
+            for axis in self.axes
+            if len({run.labels[axis] for run in self.runs if axis in run.labels}) > 1
+        ]
 
     @cached_property
     def line_axes(self) -> list[str]:
@@ -121,17 +125,27 @@ def _load_runs(folders: Sequence[Path]) -> Results:
     return results
 
 
+def _common(axis: str, part: Results) -> str:
+    """One name for an axis that is a grid key in one sweep and a set of variants in another."""
+    name = {"task.data": "data", "aggregator.name": "rule"}.get(axis, axis.removesuffix(".name"))
+    return axis if name in part.axes else name
+
+
 def _side_by_side(parts: list[Results], names: list[str]) -> Results:
+    defence_axes = [_common(axis, part) for part in parts for axis in part.defence_axes]
+    attack_axes = [_common(axis, part) for part in parts for axis in part.attack_axes]
     for part, name in zip(parts, names, strict=True):
+        common = {axis: _common(axis, part) for axis in part.axes}
         everything: list[Run | Cell] = [*part.runs, *part.steps]
         for labelled in everything:
-            labelled.labels = {"source": name} | labelled.labels
+            labels = {common[axis]: label for axis, label in labelled.labels.items()}
+            labelled.labels = {"source": name} | labels
     return Results(
         " and ".join(names),
         [run for part in parts for run in part.runs],
         [cell for part in parts for cell in part.steps],
         [cell for part in parts for cell in part.cells],
-        ["source", *(axis for part in parts for axis in part.defence_axes)],
-        [axis for part in parts for axis in part.attack_axes],
+        ["source", *defence_axes],
+        attack_axes,
         across=list(dict.fromkeys(axis for part in parts for axis in part.across)),
     )

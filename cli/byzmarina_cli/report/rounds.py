@@ -55,14 +55,26 @@ def read_rounds(path: Path, limit: int) -> tuple[list[Record], list[Record]]:
     return thinned.records(), eventful
 
 
+def ordinary(records: list[Record]) -> list[bool]:
+    """Which records are not the occasional rounds of full gradients.
+
+    Workers with the same data agree exactly in those, which says nothing about the other rounds.
+    """
+    flags = [not record.get("full") for record in records]
+    return flags if any(flags) else [True] * len(records)
+
+
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    if not path.exists():
+    try:
+        with path.open("rb", buffering=2**20) as file:
+            for number, line in enumerate(file, 1):
+                # A run that is still going, or was killed, may have written half of its last line.
+                if not line.isspace() and (line.endswith(b"\n") or _is_whole(line)):
+                    yield number, line
+    except FileNotFoundError:
         return
-    with path.open("rb", buffering=2**20) as file:
-        for number, line in enumerate(file, 1):
-            # A run that is still going, or was killed, may have written half of its last line.
-            if not line.isspace() and (line.endswith(b"\n") or _is_whole(line)):
-                yield number, line
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _is_whole(line: bytes) -> bool:

@@ -16,7 +16,7 @@ from byzmarina.records import FORMAT
 from byzmarina.records.folder import CONFIG, ROUNDS, SUMMARY
 from byzmarina.settings import flatten, read_toml
 from byzmarina_cli.report.measures import BYTE_LEVELS, PHASES, Measure
-from byzmarina_cli.report.rounds import Record, read_evaluations, read_rounds
+from byzmarina_cli.report.rounds import Record, ordinary, read_evaluations, read_rounds
 
 FAILURE = "failure.txt"
 FINISHED = ("completed", "diverged")
@@ -125,7 +125,8 @@ class Run:
             rows = [self._values(start, level) | {"round": 0, "gradients": 0, "bytes": 0}]
             rows[0]["seconds"] = 0
             records = read_evaluations(self.folder / ROUNDS, points)
-            rows += [self._values(record, level) for record in records]
+            for record, typical in zip(records, ordinary(records), strict=True):
+                rows.append(self._values(record if typical else record | {"variance": None}, level))
             self._curves[points] = {
                 key: np.array([row[key] for row in rows], dtype=float) for key in rows[0]
             }

@@ -1,5 +1,7 @@
 """The sections of a report that hold figures. One with nothing to show is empty."""
 
+import math
+
 from byzmarina_cli.report import tables
 from byzmarina_cli.report.best import group
 from byzmarina_cli.report.canvas import Gallery
@@ -54,8 +56,8 @@ def _caption(layout: Layout) -> Markup:
         remarks.append("Lines are medians over seeds, and bands reach from the least to the most.")
     if any(cell.tuned for cell in layout.cells):
         remarks.append("Each line is at its best step.")
-    if any(cell.lost for cell in layout.cells):
-        remarks.append("× marks where half or more of the seeds had diverged or failed.")
+    if any(cell.loss == math.inf for cell in layout.cells):
+        remarks.append("× marks where a line diverged or failed, on half its seeds or more.")
     if layout.left_out:
         remarks.append(f"{layout.left_out:,} more combinations are only in the CSV files.")
     return note(" ".join(remarks)) if remarks else Markup()
@@ -71,7 +73,8 @@ def variance(layout: Layout, gallery: Gallery) -> Markup:
     if not measured(layout, VARIANCE):
         return Markup()
     text = (
-        "The mean squared distance of the honest vectors from their mean, on evaluation rounds. "
+        "The mean squared distance of the honest vectors from their mean, between the rounds of "
+        "full gradients if the method has any. "
         "This is the room in which an attacker can hide; variance reduction takes it away."
     )
     return join([note(text), _curves(layout, gallery, VARIANCE, ["round"])])
@@ -104,7 +107,7 @@ def distances(layout: Layout, gallery: Gallery) -> Markup:
     for line in list(layout.styles)[: max(1, _MAX_SLOT_PANELS // max(len(layout.panels), 1))]:
         for title, lines in layout.panels.items():
             run = lines[line].runs[0] if line in lines else None
-            if run and (found := distances_of(run, run.trace(400 if alone else 80)[0])):
+            if run and (found := distances_of(run, alone)):
                 plots.setdefault(line, {})[title] = found
     if not plots:
         return Markup()
@@ -118,10 +121,10 @@ def distances(layout: Layout, gallery: Gallery) -> Markup:
         panes[line] = gallery.show(name, f"Each slot's distance from the aggregate: {line}", figure)
     text = (
         "Attackers are marked from the settings; the rule never learns who they are. A crude one "
-        "lies far out, while one that hides, such as ALIE, may lie closer in than honest slots."
+        "lies far out, while one that hides, such as ALIE, stays among the honest slots."
     )
     if len(layout.panels) == 1:
-        text += " Black means no valid update."
+        text += " Grey means no valid update."
     if any(len(cell.runs) > 1 for cell in layout.cells):
         text += " These are the first seed's."
     return join([note(text), tabs("slots", panes)])

@@ -9,11 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 
 from byzmarina.arrays import Floats
 from byzmarina_cli.report.bands import column_medians
 from byzmarina_cli.report.canvas import budget_axis, decades, panels, value_axis
-from byzmarina_cli.report.rounds import Record
+from byzmarina_cli.report.rounds import ordinary
 from byzmarina_cli.report.runs import Run, number
 
 _HONEST, _ATTACKER = "#0072b2", "#d55e00"
@@ -29,10 +30,19 @@ class Distances:
     """A row for each slot, with NaN where it gave no valid update."""
     honest: int
     """The slots from this one on are the configured attackers."""
+    ordinary: NDArray[np.bool_]
+    """False for the occasional rounds of full gradients."""
+
+    @property
+    def floor(self) -> float:
+        """Honest slots that agree exactly differ by rounding, which is not worth showing."""
+        usual = self.values[:, self.ordinary]
+        return max(float(usual[usual > 0].min()) if (usual > 0).any() else 0, _FLOOR)
 
 
-def distances_of(run: Run, records: list[Record]) -> Distances | None:
-    records = [record for record in records if record.get("distances")]
+def distances_of(run: Run, alone: bool) -> Distances | None:
+    """A run that has the page to itself is sampled more finely."""
+    records = [record for record in run.trace(400 if alone else 80)[0] if record.get("distances")]
     if not records:
         return None
     slots = max(len(record["distances"]) for record in records)
@@ -40,7 +50,8 @@ def distances_of(run: Run, records: list[Record]) -> Distances | None:
     for column, record in zip(values.T, records, strict=True):
         column[: len(record["distances"])] = np.array(record["distances"], dtype=float)
     rounds = np.array([number(record, "round") for record in records])
-    return Distances(rounds, values, max(slots - run.settings.get("attack.count", 0), 0))
+    honest = max(slots - run.settings.get("attack.count", 0), 0)
+    return Distances(rounds, values, honest, np.array(ordinary(records)))
 
 
 def distance_grid(plots: Mapping[str, Distances], columns: int) -> Figure:
@@ -58,11 +69,11 @@ def distance_detail(distances: Distances) -> Figure:
     figure, (left, right) = panels(titles, 2, _legend([distances]), height=2.5, gap=1.2)
     _lines(left, distances)
 
-    logarithms = decades(distances.values, _FLOOR)
+    logarithms = decades(distances.values, distances.floor)
     slots, last = len(logarithms), distances.rounds[-1]
     image = right.imshow(
         logarithms - column_medians(logarithms),
-        cmap=colormaps["PuOr_r"].with_extremes(bad="#222222"),
+        cmap=colormaps["PuOr_r"].with_extremes(bad="#8a8a8a"),
         vmin=-1,
         vmax=1,
         aspect="auto",
@@ -79,6 +90,7 @@ def distance_detail(distances: Distances) -> Figure:
         right.axhline(distances.honest - 0.5, color=_ATTACKER)
     bar = figure.colorbar(image, ax=right, fraction=0.06, pad=0.03)
     bar.set_ticks([-1, 0, 1], labels=["÷10", "×1", "×10"])
+    bar.ax.tick_params(length=0, pad=4)
     return figure
 
 
@@ -86,24 +98,30 @@ def _legend(plots: list[Distances]) -> dict[str, Artist]:
     legend: dict[str, Artist] = {"honest slots": Line2D([], [], color=_HONEST)}
     if any(plot.honest < len(plot.values) for plot in plots):
         legend["attackers"] = Line2D([], [], color=_ATTACKER)
+    if not all(plot.ordinary.all() for plot in plots):
+        legend["rounds of full gradients"] = Line2D([], [], color="#555555", marker=".", ls="")
     return legend
 
 
 def _lines(axes: Axes, distances: Distances) -> None:
     # A slot that the rule returns as it is lies at distance 0, which a logarithm cannot show.
-    values = np.where(distances.values > 0, decades(distances.values, _FLOOR), np.nan)
+    floor, usual = distances.floor, distances.ordinary
+    values = np.where(distances.values >= floor, decades(distances.values, floor), np.nan)
     rounds = distances.rounds
     for rows, colour in [
         (values[: distances.honest], _HONEST),
         (values[distances.honest :], _ATTACKER),
     ]:
         if len(rows) > _MAX_LINES:
-            low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
-            axes.fill_between(rounds, low, high, color=colour, alpha=0.25, lw=0)
+            low, high = np.fmin.reduce(rows)[usual], np.fmax.reduce(rows)[usual]
+            axes.fill_between(rounds[usual], low, high, color=colour, alpha=0.25, lw=0)
             rows = column_medians(rows)[np.newaxis]
         for row in rows:
-            marker = "." if np.isfinite(row).sum() < 3 else ""
-            axes.plot(rounds, row, color=colour, lw=0.9, alpha=0.75, marker=marker)
+            marker = "." if np.isfinite(row[usual]).sum() < 3 else ""
+            axes.plot(rounds[usual], row[usual], color=colour, lw=0.9, alpha=0.75, marker=marker)
+        # Some attacks, such as flipped labels on a linear model, show in these rounds alone.
+        if not usual.all():
+            axes.plot(np.tile(rounds[~usual], len(rows)), rows[:, ~usual].ravel(), ".", c=colour)
     finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
     budget_axis(axes, "Rounds", rounds[-1])
     value_axis(axes, finite.min(), finite.max(), "log")

@@ -57,9 +57,10 @@ def _matrix(matrix: Matrix) -> Markup:
     for defence in matrix.defences:
         started = [run for cell in defence.against.values() for run in cell.runs if run.settings]
         rules = dict.fromkeys(rule_of(run.settings) for run in started)
-        scores = [defence.against.get(attack) for attack in matrix.attacks]
-        scores += [defence.worst] if several else []
-        rows.append([defence.name, ", ".join(rules), *(_score(cell, *span) for cell in scores)])
+        scores = [_score(defence.against.get(attack), span) for attack in matrix.attacks]
+        if several:
+            scores.append(_score(defence.worst, span, defence.worst_attack))
+        rows.append([defence.name, ", ".join(rules), *scores])
     header = ["", "Rule", *matrix.attacks, *(["Worst"] if several else [])]
     return join([tag("h3", matrix.heading), capped(header, rows, "matrix")])
 
@@ -69,12 +70,13 @@ def _depth(cell: Cell) -> float:
     return cell.loss if floor is None else math.log10(max(cell.loss, floor, cell.measure.tie))
 
 
-def _score(cell: Cell | None, best: float, worst: float) -> Markup:
+def _score(cell: Cell | None, span: tuple[float, float], remark: str = "") -> Markup:
     if cell is None:
         return tag("td", "–", class_="absent")
     if not math.isfinite(cell.score):
         kind = "lost" if cell.lost else "absent"
         return tag("td", cell.text, class_=kind, title=cell.runs[0].message)
+    best, worst = span
     merit = (worst - _depth(cell)) / (worst - best) if worst > best else 0.5
     details = [f"at {step_text(cell)}"] if cell.tuned else []
     details += [f"{cell.lost} of {len(cell.runs)} lost"] if cell.lost else []
@@ -82,7 +84,7 @@ def _score(cell: Cell | None, best: float, worst: float) -> Markup:
     return tag(
         "td",
         cell.text,
-        tag("small", "; ".join(details)),
+        tag("small", remark or "; ".join(details)),
         style=f"background:rgba(0,114,178,{0.03 + 0.4 * merit:.2f})",
         title=f"By seed: {seeds}",
     )
@@ -104,14 +106,33 @@ def step_table(results: Results) -> Markup:
 def trouble_table(results: Results) -> Markup:
     """The runs that did not complete, with one row for each reason."""
     troubled = [run for run in results.runs if run.status not in ("completed", "pending")]
-    rows = []
+    rows, everywhere = [], _entries(results.runs)
     for (status, _), runs in group(troubled, _reason).items():
-        names = list(group(runs, lambda run: results.name(run, results.varying)))
-        more = f"; and {len(names) - 8:,} more" if len(names) > 8 else ""
         example = "For example: " if len({run.message for run in runs}) > 1 else ""
         reason = example + runs[0].message
-        rows.append([status, f"{len(runs):,}", "; ".join(names[:8]) + more, reason])
+        rows.append([status, f"{len(runs):,}", _where(runs, everywhere), reason])
     return capped(["Status", "Runs", "Where", "Why"], rows, "prose") if rows else Markup()
+
+
+def _entries(runs: Sequence[Run]) -> dict[str, dict[str, None]]:
+    """The labels that these runs have on each axis, in order."""
+    found: dict[str, dict[str, None]] = {}
+    for run in runs:
+        for axis, label in (run.labels | run.tuned).items():
+            found.setdefault(axis, {})[label_of(label)] = None
+    return found
+
+
+def _where(runs: Sequence[Run], everywhere: dict[str, dict[str, None]]) -> str:
+    """The axes on which these runs are confined to some entries."""
+    confined = {axis: here for axis, here in _entries(runs).items() if here != everywhere[axis]}
+    return (
+        " · ".join(f"{axis}: {_some(list(here))}" for axis, here in confined.items()) or "All over"
+    )
+
+
+def _some(values: list[str]) -> str:
+    return "; ".join(values[:12]) + "; …" * (len(values) > 12)
 
 
 def _reason(run: Run) -> tuple[str, str]:
@@ -142,6 +163,5 @@ def settings_table(runs: Sequence[Run]) -> Markup:
     rows = []
     for key in dict.fromkeys([*varying, *(tables[0] if tables else ())]):
         values = list(dict.fromkeys(label_of(settings.get(key)) for settings in tables))
-        text = ", ".join(values[:12]) + ", …" * (len(values) > 12)
-        rows.append([tag("td", key, class_="best" * (key in varying)), text])
+        rows.append([tag("td", key, class_="best" * (key in varying)), _some(values)])
     return table([], rows, "prose")

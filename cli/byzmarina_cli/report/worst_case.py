@@ -12,8 +12,12 @@ from byzmarina_cli.report.results import Results
 class Defence:
     name: str
     against: dict[str, Cell]
-    worst: Cell | None
-    """None while the outcome under some attack is unknown."""
+    worst_attack: str
+    """Empty while an attack whose outcome is unknown could be worse."""
+
+    @property
+    def worst(self) -> Cell | None:
+        return self.against.get(self.worst_attack)
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,10 @@ def matrices(results: Results) -> list[Matrix]:
         attacks = list(group(cells, attack))
         defences = []
         for name, members in group(cells, lambda cell: results.name(cell, rows)).items():
-            known = [cell for cell in members if not math.isnan(cell.loss)]
-            worst = max(known, key=lambda cell: cell.loss) if len(known) == len(attacks) else None
             against = {attack(cell): cell for cell in members}
+            losses = {key: cell.loss for key, cell in against.items() if not math.isnan(cell.loss)}
+            certain = len(losses) == len(attacks) or math.inf in losses.values()
+            worst = max(losses, key=losses.__getitem__) if certain else ""
             defences.append(Defence(name or _method_of(members[0]), against, worst))
         defences.sort(key=lambda d: (d.worst is None, d.worst.loss if d.worst else 0))
         found.append(Matrix(title, attacks, defences))

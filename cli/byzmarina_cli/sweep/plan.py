@@ -128,7 +128,7 @@ def _layers(sweep: Sweep) -> list[tuple[dict[str, str], Layer]]:
 def _limit(runs: int) -> None:
     if runs > MAX_RUNS:
         raise UserError(
-            f"the sweep has {runs:,} runs or more, and the limit is {MAX_RUNS:,}; "
+            f"the sweep has {min(runs, 10**18):,} runs or more, and the limit is {MAX_RUNS:,}; "
             "shorten some lists or split it"
         )
 

@@ -18,7 +18,7 @@ from byzmarina_cli.report import write_report
 from byzmarina_cli.report.files import text_file, write_csv, writing
 from byzmarina_cli.report.labels import DEFENCE_SECTIONS
 from byzmarina_cli.report.results import MANIFEST, Results, load_results
-from byzmarina_cli.report.runs import FINISHED, Run, read_versioned
+from byzmarina_cli.report.runs import FINISHED, LOST, Run, read_versioned
 from byzmarina_cli.sweep import terminal
 from byzmarina_cli.sweep.plan import Planned, by_data, check_tasks, plan, select
 from byzmarina_cli.sweep.pool import Order, train_all
@@ -67,12 +67,22 @@ def run_sweep(
         return Results(path.stem, [item.run for item in planned], [], [], [], [])
     _write_manifest(sweep, planned, out)
     _train(to_train, out, engine, jobs or cpu_count(), console)
-    results = _write_results(out, report)
+    awaited = [item.run.folder for item in chosen if item.config and shards > 1]
+    with _alone_in(out):
+        results = load_results(out)
+        write_csv(out / "results.csv", results.rows())
+        write_csv(out / "best.csv", results.best_rows())
+        # The page is the costly part, so a shard leaves it to whichever ends last.
+        last = all(Run(folder).status in ("completed", *LOST) for folder in awaited)
+        if report and last:
+            write_report([out], out / "report.html")
     asked = {item.run.folder for item in mine}
     results.unfinished = [r for r in results.runs if r.folder in asked and r.status not in FINISHED]
 
     terminal.show_results(console, results)
-    console.print(f"Wrote {out / 'results.csv'}{f' and {out}/report.html' if report else ''}.")
+    console.print(f"Wrote {out / 'results.csv'}.")
+    if report:
+        console.print(f"{'Wrote' if last else 'The last shard will write'} {out / 'report.html'}.")
     if results.unfinished:
         console.print(
             f"{terminal.plural(len(results.unfinished))} did not finish; see {out / 'logs'}. "
@@ -83,6 +93,8 @@ def run_sweep(
 
 
 def _check_folder(out: Path) -> None:
+    if out.is_file():
+        raise UserError(f"{out} is a file; --out names the sweep's folder")
     if (out / MANIFEST).exists():
         read_versioned(out / MANIFEST)
     elif holds_run(out):
@@ -129,13 +141,3 @@ def _alone_in(out: Path) -> Iterator[None]:
     with writing(out / ".lock"), (out / ".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-
-
-def _write_results(out: Path, report: bool) -> Results:
-    with _alone_in(out):
-        results = load_results(out)
-        write_csv(out / "results.csv", results.rows())
-        write_csv(out / "best.csv", results.best_rows())
-        if report:
-            write_report([out], out / "report.html")
-    return results
