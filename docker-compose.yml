@@ -47,7 +47,12 @@ services:
     - no-new-privileges:true
     network_mode: none
     volumes:
-    - .:/project:ro
+    - type: bind
+      source: .
+      target: /project
+      read_only: true
+      bind:
+        create_host_path: false
     - ./runs:/runs
     - server-credentials:/volumes/credentials/server
     - slot-0-credentials:/volumes/credentials/slot-0

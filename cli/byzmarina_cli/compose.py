@@ -90,18 +90,27 @@ def _name(config: Config, slot: int) -> str:
     return f"{_role(config, slot)}-{slot}"
 
 
+def _bind(source: Path | str, target: Path | str, *, read_only: bool = True) -> Table:
+    """A mount in the long form, which takes paths with colons."""
+    return {
+        "type": "bind",
+        "source": literal(source),
+        "target": literal(target),
+        "read_only": read_only,
+        "bind": {"create_host_path": False},
+    }
+
+
 def _binds(binds: mounts.Binds) -> list[Table]:
-    """Read-only mounts in the long form, which takes paths with colons."""
-    return [
-        {
-            "type": "bind",
-            "source": literal(source),
-            "target": literal(target),
-            "read_only": True,
-            "bind": {"create_host_path": False},
-        }
-        for target, source in binds.items()
-    ]
+    return [_bind(source, target) for target, source in binds.items()]
+
+
+def _results(source: str) -> Table | str:
+    """Docker makes a missing folder only for the short form, which a colon above it would break."""
+    if ":" not in str(Path.cwd()):
+        return f"{source}:{RUNS}"
+    Path(source).mkdir(parents=True, exist_ok=True)
+    return _bind(source, RUNS, read_only=False)
 
 
 def _own_volumes(owner: str) -> list[str]:
@@ -131,8 +140,8 @@ def _prepare(config: Config, user: int, context: str, volumes: dict[str, str]) -
         "security_opt": ["no-new-privileges:true"],
         "network_mode": "none",
         "volumes": [
-            f".:{PROJECT}:ro",
-            f"./runs:{RUNS}",
+            _bind(".", PROJECT),
+            _results("./runs"),
             *(f"{name}:{VOLUMES / folder}" for name, folder in volumes.items()),
         ],
     }
@@ -148,7 +157,7 @@ def _server(config: Config, settings: list[str], files: mounts.Mounts) -> Table:
         "entrypoint": ["sh", "-c", 'umask 002 && exec byzmarina server --series "$$@"', "sh"],
         "command": [*settings, *(f"--set=cluster.{key}={value}" for key, value in cluster.items())],
         "environment": _environment(host="0.0.0.0", out=str(RUNS)),
-        "volumes": [*_own_volumes("server"), f"./runs/{SERIES}:{RUNS}", *_binds(files.shared)],
+        "volumes": [*_own_volumes("server"), _results(f"./runs/{SERIES}"), *_binds(files.shared)],
         "depends_on": earlier,
         "healthcheck": {
             "test": ["CMD", "byzmarina", "health"],
