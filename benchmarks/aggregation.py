@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.peers import flower_python, research_python
+from benchmarks.tables import print_table
 
 RULES = ["median", "trimmed-mean", "krum", "geometric-median", "nnm", "centered-clipping"]
 """The rules of the headline ratio."""
@@ -224,12 +225,6 @@ def fastest_peers(options: argparse.Namespace, **environment: str) -> dict[str, 
 
 def ms(taken: float) -> str:
     return np.format_float_positional(taken * 1e3, 3, fractional=False, trim="-")
-
-
-def print_table(head: list[str], rows: list[list[str]]) -> None:
-    print()
-    for row in [head, ["---"] * len(head), *rows]:
-        print("|", " | ".join(row), "|")
 
 
 def compare(options: argparse.Namespace) -> None:

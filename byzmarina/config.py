@@ -50,6 +50,8 @@ class TaskConfig(Pluggable):
     worker_data: str | list[str] | None = None
     """One private file per slot: a list, or a path with `{slot}` in it."""
     label_column: str | None = None
+    columns: Annotated[list[str], Field(min_length=1)] | None = None
+    """The CSV columns to use as features, in order."""
     features: Annotated[int, Field(ge=1, le=MAX_DIMENSION)] | None = None
     labels: list[int | float | str] | None = None
     partition: Literal["full", "iid", "dirichlet", "by-label"] = "full"

@@ -3,11 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from statistics import median
 from time import perf_counter
-from typing import Any
 
-import numpy as np
 from safetensors.numpy import save
 
 from byzmarina.checks import check_config
@@ -18,7 +15,7 @@ from byzmarina.records import FORMAT, Status
 from byzmarina.records.atomic import write_atomically
 from byzmarina.records.checkpoints import Checkpoints
 from byzmarina.records.folder import CHECKPOINTS, MODEL, RunFolder
-from byzmarina.records.journal import evaluation_fields, spread_fields
+from byzmarina.records.journal import Journal, Line, Moments
 from byzmarina.records.progress import Progress, restore_center
 from byzmarina.rounds.center import Center
 from byzmarina.rounds.exchange import Exchange
@@ -30,12 +27,10 @@ from byzmarina.threads import limit_threads
 from byzmarina.tuning import Tuning, resolved, settle_constants, tune
 
 DIVERGENCE_FACTOR = 100
-"""A run has diverged when its objective is this many times its start, or than 1 if more."""
+"""A run has diverged when its objective has risen by this many times its start."""
 
 SAVING_SHARE = 0.05
 """Checkpoints by the clock are spaced so that they take no more of the run's time than this."""
-
-Line = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,17 +56,14 @@ class Coordinator:
         """The engine sets this, to pass each step on to the workers."""
         self.accepted_rounds = [0] * config.cluster.workers
         self.evaluation = Evaluation()
-        self.watchers: list[Callable[[Line], None]] = []
-        """Are shown every round, even those that the log leaves out."""
-        self.read_sockets: Callable[[], None] = lambda: None
 
         self._folder = folder
         self._engine = engine
         self._checkpoints = Checkpoints(folder.path / CHECKPOINTS, keep=2)
         self._evaluated_round = -1
-        self._clock_offset = 0.0
         self._save_due = 0.0
         self._load(levels)
+        self.journal = Journal(config, folder, self.tally, not self.task.has_training_data)
         self.center.pipeline.warm_up(self.task.dtype)
 
     @property
@@ -111,8 +103,6 @@ class Coordinator:
 
     def finish(self) -> Line:
         """Writes the model and the summary, unless the run was interrupted before it began."""
-        self.read_sockets()
-        self.tally.frozen = True
         summary = self._summary()
         if not self._folder.has_begun and summary["status"] == Status.INTERRUPTED:
             return summary
@@ -160,7 +150,7 @@ class Coordinator:
         if self.saved_round is None:
             yield from self._save()
         self._save_due = perf_counter() + self.config.checkpoint.every_seconds
-        self._clock_offset = perf_counter() - self.tally.seconds
+        self.journal.start_clock()
         every = self.config.checkpoint.every_rounds
         while not self.ending:
             if self.round >= self.tuning.rounds:
@@ -184,65 +174,29 @@ class Coordinator:
             return
         closed, call = perf_counter(), exchange.call
         evaluated = call.round % self.tuning.evaluate_every == 0 or call.round == self.tuning.rounds
-        logged = evaluated or self.config.output.rounds == "all"
         size = self.tuning.step_at(call.round, self.config)
-        aggregate, spread = self.center.aggregate(exchange, measure=logged or bool(self.watchers))
+        aggregate, spread = self.center.aggregate(exchange, self.journal.wants_detail(evaluated))
         step = self.center.step(call, aggregate, size)
-        del aggregate
         if step is None:
             self._diverge("the model is no longer finite")
             return
         for slot in exchange.valid:
             self.accepted_rounds[slot] = call.round
         self.publish(step)
-        del step
+        # Each may be as large as the model, and evaluation needs the room.
+        del aggregate, step
         stepped = perf_counter()
         if evaluated:
             yield from self._evaluate()
             self._judge()
-
-        now = perf_counter()
-        compute = min(closed - opened, median(exchange.compute_seconds or [math.inf]))
-        time = {
-            "compute": compute,
-            "transfer": closed - opened - compute,
-            "aggregation": stepped - closed,
-            "evaluation": now - stepped if evaluated else 0.0,
-        }
-        line = self._count(exchange, time, now) | {"step_size": size}
-        if spread is None:
-            return
-        self.read_sockets()
-        line |= self.tally.traffic() | spread_fields(spread, self.config.cluster.workers)
-        if evaluated:
-            line |= self._evaluation_fields()
-        if logged:
-            self._folder.append(line | self.tally.news())
-        for watch in self.watchers:
-            watch(line)
-
-    def _count(self, exchange: Exchange, time: dict[str, float], now: float) -> Line:
-        tally, absent = self.tally, exchange.missing()
-        attacked = any(
-            map(exchange.answered, range(self.config.honest, self.config.cluster.workers))
+        self.tally.gradients += self.method.gradients(call, self.tuning.full_batch)
+        self.journal.record(
+            exchange,
+            {"step_size": size, "full": self.method.is_full(call)},
+            Moments(opened, closed, stepped),
+            spread,
+            self.evaluation if evaluated else None,
         )
-        tally.seconds = now - self._clock_offset
-        tally.gradients += self.method.gradients(exchange.call, self.tuning.full_batch)
-        tally.attacked_rounds += attacked
-        tally.degraded_rounds += bool(absent)
-        for phase, seconds in time.items():
-            tally.time[phase] += seconds
-        return {
-            "round": self.round,
-            "seconds": tally.seconds,
-            "full": self.method.is_full(exchange.call),
-            "present": len(exchange.valid),
-            "absent": absent,
-            "degraded": bool(absent),
-            "attacked": attacked,
-            "gradients": tally.gradients,
-            "time": time,
-        }
 
     def _is_sound(self, exchange: Exchange) -> bool:
         """Ends the run if the answers cannot be aggregated, which no f slots can bring about."""
@@ -273,7 +227,9 @@ class Coordinator:
     def _judge(self) -> None:
         objective, norm = self.evaluation.objective, self.evaluation.gradient_norm
         start = self.progress.initial_objective or 0.0
-        if objective is not None and not objective <= DIVERGENCE_FACTOR * max(1.0, abs(start)):
+        # A spike on the way may pass, but a run that ends far above its start has not trained.
+        rise = max(abs(start), 0.5) * (1 if self.round == self.tuning.rounds else DIVERGENCE_FACTOR)
+        if objective is not None and not objective <= start + rise:
             self._diverge(f"the objective rose from {start:.4g} to {objective:.4g}")
         elif norm is not None and norm < self.tuning.stop_below:
             self.ending = Ending(Status.COMPLETED)
@@ -290,7 +246,7 @@ class Coordinator:
         yield open_save(Call(self.round, Kind.SAVE), self.config.cluster)
         if self.ending and not was_ending:
             return
-        self.read_sockets()
+        self.journal.read_sockets()
         self.progress.log_length = self._folder.sync_log()
         if self._checkpoints.save(self.progress.to_checkpoint(self.center)):
             self.saved_round = self.round
@@ -301,15 +257,11 @@ class Coordinator:
             self.config.checkpoint.every_seconds, (now - began) / SAVING_SHARE
         )
 
-    def _evaluation_fields(self) -> Line:
-        return evaluation_fields(self.evaluation, estimated=not self.task.has_training_data)
-
     def _summary(self) -> Line:
         assert self.ending
-        status, message, tally = self.ending.status, self.ending.message, self.tally
+        status, message = self.ending.status, self.ending.message
         objective, start = self.evaluation.objective, self.progress.initial_objective
-        with np.errstate(all="ignore"):
-            optimum = self.task.optimum()
+        optimum = self.task.optimum()
         if status is Status.COMPLETED and objective and start and objective > start:
             message = "the objective ended above its start; try a lower method.step_size"
         return {
@@ -319,15 +271,8 @@ class Coordinator:
             "engine": self._engine,
             "dimension": self.task.dimension,
             "rounds": self.round,
-            "seconds": tally.seconds,
-            **self._evaluation_fields(),
             "initial_objective": start,
             "optimum": optimum,
             "gap": None if optimum is None or objective is None else objective - optimum,
-            "rejected": dict(tally.rejected),
-            "attacked_rounds": tally.attacked_rounds,
-            "degraded_rounds": tally.degraded_rounds,
-            "gradients": tally.gradients,
-            "time": tally.time,
-            **tally.traffic(),
+            **self.journal.close(self.evaluation),
         }

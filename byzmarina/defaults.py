@@ -11,7 +11,7 @@ DEMO: Table = {
 }
 
 _LOGISTIC_DEFENCE: Table = {"name": "median", "pre": ["bucketing"]}
-_NETWORK_DEFENCE: Table = {"name": "trimmed-mean", "pre": ["nnm"]}
+_NETWORK_DEFENCE: Table = {"name": "trimmed-mean", "pre": ["arc", "nnm"]}
 _DEFENCE_OF: dict[str, Table] = {"byrd-saga": {"name": "geometric-median"}}
 _COMPRESSOR_OF: dict[str, Table] = {
     "byz-vr-marina": {"name": "rand-k"},
@@ -20,7 +20,7 @@ _COMPRESSOR_OF: dict[str, Table] = {
     "br-diana": {"name": "rand-k"},
     "byz-ef21": {"name": "top-k"},
     "byz-ef21-momentum": {"name": "top-k"},
-    "masked-momentum": {"name": "rand-k", "bits": 4},
+    "masked-momentum": {"name": "rand-k", "bits": 2},
 }
 
 

@@ -19,6 +19,7 @@ class Reason(StrEnum):
     DUPLICATE = "duplicate"
     WRONG_ROUND = "wrong-round"
     CUT_OFF = "cut-off"
+    BROKEN_STREAM = "broken-stream"
     UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
     WRONG_SETTINGS = "wrong-settings"

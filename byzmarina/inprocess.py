@@ -1,6 +1,7 @@
 """The engine without a network: the same halves and the same codec, driven in one loop."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from byzmarina.config import Config
 from byzmarina.coordinator import Coordinator
-from byzmarina.methods import Kind
+from byzmarina.methods import Call, Kind
 from byzmarina.observer import Observer
 from byzmarina.records.folder import CHECKPOINTS, RunFolder
 from byzmarina.records.worker_state import WorkerState
@@ -25,6 +26,11 @@ class InProcess:
         slots = range(config.cluster.workers)
         self._participants = [make_participant(lead.method, lead.task, slot) for slot in slots]
         self._subscribers = subscribers(config)
+        # Attackers that see the same and must send the same form would only repeat one search.
+        alike = config.compressor.shared and not lead.method.mirror_rate
+        self._echoes = (
+            self._subscribers[1:] if alike and not self._participants[-1].has_state else ()
+        )
         self._feeds: dict[int, Feed] = {}
         lead.publish = self._count_step
         self._restore(folder.path / CHECKPOINTS)
@@ -47,7 +53,10 @@ class InProcess:
             if (mirror := lead.center.mirror(slot)) is not None:
                 participant.adopt_mirror(mirror.copy())
             if isinstance(participant, Adversary) and slot in self._subscribers:
-                participant.read_feed = lambda call, slot=slot: self._feeds[slot]  # type: ignore[misc]
+                participant.read_feed = partial(self._feed_of, slot)
+
+    def _feed_of(self, slot: int, call: Call) -> Feed:
+        return self._feeds[slot]
 
     def _count_step(self, step: Step) -> None:
         for slot in range(len(self._participants)):
@@ -63,10 +72,12 @@ class InProcess:
             return
         # Replicas are never changed in place, so all the workers can read the server's.
         replica = lead.center.replica.placed(self._participants[0].place)
+        payload = None
         for slot, participant in enumerate(self._participants):
             if slot == self._subscribers.start and call.kind == Kind.TRAIN:
                 self._feeds = lead.center.feed(exchange, self._subscribers)
-            payload = participant.answer(call, replica)
+            if slot not in self._echoes:
+                payload = participant.answer(call, replica)
             if payload is not None:
                 lead.tally.count("up", slot, len(payload), 0)
                 if reason := exchange.submit(slot, payload):

@@ -66,7 +66,8 @@ def parse_overrides(overrides: Iterable[str]) -> Table:
         if not (key and equals):
             raise UserError(f"--set takes KEY=VALUE, such as rounds=100, but got {override!r}")
         try:
-            value = tomllib.loads(f"value = {text}")["value"]
+            # TOML would read these two as numbers, but they are the names of attacks.
+            value = text if text in ("nan", "inf") else tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text
         table = merge(table, nest(key, value))
@@ -106,11 +107,11 @@ def build_config(given: Table, folder: Path = Path()) -> Config:
     given = anchor_paths({"code": "."} | given, folder)
     # The other defaults read these sections, so their types are checked first.
     for name, section in _sections().items():
-        _validate(section, given.get(name, {}), (name,))
+        validate(section, given.get(name, {}), (name,))
     table = merge(dependent_defaults(given), given)
     if table["attack"].get("name", "none") == "none":
         table = merge(table, {"attack": {"count": 0}})
-    config: Config = _validate(Config, table, ())
+    config: Config = validate(Config, table, ())
     plugins.search_in(Path(given["code"]))
     return config
 
@@ -153,7 +154,7 @@ def _known_keys() -> list[str]:
     return [*Config.model_fields, *dotted]
 
 
-def _validate(model: type[Section], table: Any, where: tuple[str, ...]) -> Any:
+def validate(model: type[Section], table: Any, where: tuple[str, ...]) -> Any:
     try:
         return model.model_validate(table)
     except ValidationError as error:

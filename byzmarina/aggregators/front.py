@@ -14,7 +14,7 @@ from byzmarina.aggregators.rows import NotFinite, Rows
 from byzmarina.arrays import Array, beside, namespace
 from byzmarina.config import AggregatorConfig
 from byzmarina.errors import UserError
-from byzmarina.settings import _validate
+from byzmarina.settings import validate
 
 _NATIVE = (np.dtype(np.float32), np.dtype(np.float64))
 _KEYS = ("name", "pre", "bucket_size", "iterations", "tau", "clip_norm", "trusted")
@@ -95,7 +95,7 @@ def _prepare(options: Any, n: int, byzantine: Any, *settings: Any) -> tuple[Pipe
         for key, value in zip(_KEYS, settings, strict=True)
     }
     table |= {"pre": list(table["pre"]), "options": options or {}}
-    pipeline = Pipeline(_validate(AggregatorConfig, table, ("aggregator",)))
+    pipeline = Pipeline(validate(AggregatorConfig, table, ("aggregator",)))
     if byzantine is None:
         f = next((f for f in range((n - 1) // 2, 0, -1) if pipeline.rule.fewest(f) <= n), 0)
     elif (f := _whole(byzantine, "byzantine")) >= n:

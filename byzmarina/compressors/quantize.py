@@ -25,7 +25,7 @@ _RAW_DEFLATE = -zlib.MAX_WBITS
 class Quantized(Codec):
     def __init__(self, dtype: np.dtype[Any], bits: int) -> None:
         super().__init__(dtype)
-        self._levels = 2 ** (bits - 1) - 1
+        self._levels: int = 2 ** (bits - 1) - 1
         self._per_byte = 8 // bits
         symbols = 2 * self._levels + 1
         self._places = (symbols ** np.arange(self._per_byte)).astype(np.uint8)
@@ -79,9 +79,10 @@ class Quantized(Codec):
 
         top = np.frombuffer(payload, self.dtype, 1)[0]
         scales = np.frombuffer(payload, np.uint8, blocks, self.dtype.itemsize)
-        codes = self._codes_of_byte.take(np.frombuffer(words, np.uint8), axis=0).ravel()[:count]
-        codes *= np.repeat(self._steps(top, scales), BLOCK)[:count]
-        return codes
+        codes = self._codes_of_byte.take(np.frombuffer(words, np.uint8), axis=0)
+        values: Floats = codes.ravel()[:count]
+        values *= np.repeat(self._steps(top, scales), BLOCK)[:count]
+        return values
 
     def _sizes(self, count: int) -> tuple[int, int]:
         return -(-count // BLOCK), -(-count // self._per_byte)

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 _READER_SETTINGS = {
     *("data", "test_data", "worker_data"),
-    *("label_column", "features", "labels", "normalize"),
+    *("label_column", "columns", "features", "labels", "normalize"),
 }
 
 
@@ -29,7 +29,7 @@ class Corpus:
         self.train: Samples | None = None
         if task.data is not None:
             with reading("task.data", task.data):
-                table = read_table(task.data, task.label_column)
+                table = read_table(task.data, task)
                 self.schema = Schema.from_table(table, task)
                 self.train = self.schema.apply(table)
                 if table.test and len(table.test.labels):
@@ -38,7 +38,7 @@ class Corpus:
             _ = self.test
         elif task.test_data is not None and (task.features is None or task.labels is None):
             with reading("task.test_data", task.test_data):
-                table = read_table(task.test_data, task.label_column)
+                table = read_table(task.test_data, task)
                 self.schema = Schema.from_table(table.test or table, task)
         else:
             self.schema = Schema.from_settings(task)
@@ -50,7 +50,7 @@ class Corpus:
         if source is None:
             return self._bundled_test
         with reading("task.test_data", source):
-            table = read_table(source, self._task.label_column)
+            table = read_table(source, self._task)
             return self.schema.apply(table.test or table, drop_unseen=self._task.features is None)
 
     def private(self, slot: int) -> Samples:
@@ -60,7 +60,7 @@ class Corpus:
             raise UserError(f"task.worker_data lists {len(files)} files, so slot {slot} has none")
         source = files[slot] if isinstance(files, list) else files.replace("{slot}", str(slot))
         with reading("task.worker_data", source):
-            return self.schema.apply(read_table(source, self._task.label_column))
+            return self.schema.apply(read_table(source, self._task))
 
     def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Keeps a small result for as long as this data is cached, as between a sweep's runs."""

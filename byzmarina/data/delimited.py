@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]
 """A line number, and its cells up to the last that is not empty."""
 
 
-def read_csv(path: Path, label_column: str | None) -> Table:
+def read_csv(path: Path, label_column: str | None, feature_columns: list[str] | None) -> Table:
     wanted = None if label_column is None else folded(label_column)
     with open_text(path) as stream:
         lines = list(islice(stream, _HEAD_LINES))
@@ -34,7 +34,7 @@ def read_csv(path: Path, label_column: str | None) -> Table:
         header, body = _split_head(list(islice(rows, _HEAD_LINES)), wanted)
         names = _column_names(header, body)
         label = _find_label(names, header is not None, body, wanted)
-        kept = [column for column in names if column != label]
+        kept = _find_features(names, label, feature_columns)
         numbers = NumberReader([names[column] for column in kept])
         features, labels, width = [], [], max(names) + 1
         for line, cells in chain(body, rows):
@@ -141,6 +141,14 @@ def _find_label(names: dict[int, str], named: bool, body: list[Row], wanted: str
         raise UserError(f"set task.label_column to one of its columns, {show(columns)}")
     hint = suggestion(wanted, columns)[:300]
     raise UserError(f"task.label_column: there is no column {wanted!r}; {hint}")
+
+
+def _find_features(names: dict[int, str], label: int, wanted: list[str] | None) -> list[int]:
+    columns = {name: column for column, name in names.items() if column != label}
+    chosen = list(columns if wanted is None else map(folded, wanted))
+    if absent := [name for name in chosen if name not in columns]:
+        raise UserError(f"task.columns names {show(absent)}, but its features are {show(columns)}")
+    return [columns[name] for name in chosen]
 
 
 def _label(cell: str, line: int) -> str:

@@ -54,7 +54,7 @@ class NumberReader:
             problem = f"{cell[:40]!r} is not a finite number" if cell else "the value is missing"
             raise UserError(
                 f"line {line}, column {self._columns[column]!r}: {problem}; "
-                "every column but the label must hold plain numbers"
+                "features must be plain numbers, and task.columns can choose them"
             )
         if "," in cell:
             self._note("doubtful" if _GROUPED.fullmatch(cell) else "comma", line, cell)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile
 
+from byzmarina.config import TaskConfig
 from byzmarina.data.binary import read_idx_folder, read_npz
 from byzmarina.data.built_in import read_built_in
 from byzmarina.data.table import Table, format_suffix
@@ -36,8 +37,8 @@ def reading(key: str, source: str) -> Iterator[None]:
         raise UserError(f"{where}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_table(source: str, label_column: str | None = None) -> Table:
-    table = _read(source, label_column)
+def read_table(source: str, task: TaskConfig) -> Table:
+    table = _read(source, task)
     if not len(table.labels):
         raise UserError("it holds no samples")
     return table
@@ -52,7 +53,7 @@ def stamp(source: str) -> tuple[object, ...]:
     return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
-def _read(source: str, label_column: str | None) -> Table:
+def _read(source: str, task: TaskConfig) -> Table:
     if source in BUILT_IN_DATA:
         return read_built_in(source)
     path = Path(source)
@@ -63,7 +64,7 @@ def _read(source: str, label_column: str | None) -> Table:
     if format_suffix(path) in (".csv", ".tsv"):
         from byzmarina.data.delimited import read_csv
 
-        return read_csv(path, label_column)
+        return read_csv(path, task.label_column, task.columns)
     from byzmarina.data.libsvm import read_libsvm
 
     return read_libsvm(path)

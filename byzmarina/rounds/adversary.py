@@ -52,6 +52,12 @@ class Adversary(Participant):
         self.read_feed: Callable[[Call], Feed] | None = None
         """The engine sets this for a subscriber."""
         self._attack = configured_attack(method.config)
+        if "optimal" in (method.config.attack.z, method.config.attack.epsilon):
+            self._pipeline.warm_up(method.dtype)
+
+    @property
+    def has_state(self) -> bool:
+        return type(self._attack).state is not Attack.state
 
     def answer(self, call: Call, replica: Replica) -> Payload | None:
         if self._attack.kind == "silent":

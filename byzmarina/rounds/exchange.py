@@ -58,16 +58,18 @@ class Exchange:
     def missing(self) -> list[int]:
         return [slot for slot in range(self._cluster.workers) if not self.answered(slot)]
 
-    def submit(self, slot: int, payload: Payload) -> Reason | None:
-        """Takes a slot's answer. Returns why it was refused, if it was."""
+    def submit(self, slot: int, payload: Payload | Reason) -> Reason | None:
+        """Takes a slot's answer, or why it could not even be read. Returns why it is refused."""
+        if isinstance(payload, Reason):
+            return self._refuse(slot, payload)
         row = self._rows[slot]
         try:
             reconstruct(row, self.layout.base(slot), self.layout.encoding(slot), payload)
         except Refusal as refusal:
-            return self.refuse(slot, refusal.reason)
+            return self._refuse(slot, refusal.reason)
         # The row is checked rather than the payload, since a finite increment can overflow.
         if not np.isfinite(row).all():
-            return self.refuse(slot, Reason.NON_FINITE)
+            return self._refuse(slot, Reason.NON_FINITE)
         self.valid.add(slot)
         return None
 
@@ -78,7 +80,7 @@ class Exchange:
         except Refusal:
             return False
 
-    def refuse(self, slot: int, reason: Reason) -> Reason:
+    def _refuse(self, slot: int, reason: Reason) -> Reason:
         self.invalid[slot] = reason
         return reason
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import grpc
@@ -39,14 +40,16 @@ class Gate:
         self, context: Context, slot: int, kind: type[Request]
     ) -> tuple[Request, int]:
         """The call's one request, and its size."""
-        try:
+        data = grpc.aio.EOF
+        with suppress(TimeoutError):
             async with asyncio.timeout(REQUEST_SECONDS):
                 data = await context.read()
-            if data is not grpc.aio.EOF:
-                return kind.FromString(data), len(data)
-        except (DecodeError, TimeoutError):
-            pass
-        await self.refuse(context, slot, Reason.MALFORMED, f"expected a {kind.__name__}")
+        request = None
+        with suppress(DecodeError):
+            request = None if data is grpc.aio.EOF else kind.FromString(data)
+        if request is None:
+            await self.refuse(context, slot, Reason.MALFORMED, f"expected a {kind.__name__}")
+        return request, len(data)
 
     async def refuse(
         self, context: Context, slot: int | None, reason: Reason, why: str

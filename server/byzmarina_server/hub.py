@@ -51,7 +51,7 @@ class Hub:
         size = sum(vector.nbytes for vector in replica.vectors.values())
         interval = max(1.0, size / SNAPSHOT_BYTES_PER_SECOND)
         self._snapshots = [RateLimit(3, interval) for _ in range(lead.config.cluster.workers)]
-        lead.read_sockets = self.sockets.read
+        lead.journal.read_sockets = self.sockets.read
         lead.publish = lambda step: self._history.add(step, lead.center.replica)
 
     def is_connected(self, slot: int) -> bool:
@@ -140,9 +140,7 @@ class Hub:
             self._receive_late(session, opening, answer)
             return
         opening.answered_at[slot] = monotonic()
-        is_refused = isinstance(answer, Reason)
-        reason = exchange.refuse(slot, answer) if is_refused else exchange.submit(slot, answer)
-        if reason:
+        if reason := exchange.submit(slot, answer):
             session.refusal = reason.value
             self.reject(slot, reason)
         else:

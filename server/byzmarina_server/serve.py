@@ -49,7 +49,7 @@ class Site:
 
 
 def serve(config: Config, site: Site, observer: Observer) -> dict[str, Any]:
-    """Returns the run's summary. It takes over SIGTERM and SIGINT, so call it on the main thread."""
+    """Returns the run's summary. It handles SIGTERM and SIGINT, so it needs the main thread."""
     tokens = Tokens(site.credentials, config.cluster.workers)
     tls = server_tls(site.credentials, site.host)
     listeners.make_room_for(config.cluster.workers)
@@ -70,7 +70,7 @@ async def _train(
     hub = Hub(lead, port)
     service, collector, metrics = Service(hub, tokens), Collector(hub), Metrics(hub)
     server.add_generic_rpc_handlers([service.handler])
-    lead.watchers += [metrics.watch, lambda line: observer.round_done(lead)]
+    lead.journal.watchers += [metrics.watch, lambda line: observer.round_done(lead)]
     signalled = _on_signal(collector.interrupt)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, collector.give_up)
 
@@ -93,8 +93,10 @@ async def _train(
             written = monotonic()
             await asyncio.to_thread(observer.finished, summary)
             if lead.ending.status.is_final and not site.supervised:
-                everyone_knows = lambda: len(service.told_of_finish) == cluster.workers  # noqa: E731
-                await _wait(lambda: everyone_knows() or signalled.is_set(), FAREWELL_SECONDS)
+                told = service.told_of_finish
+                await _wait(
+                    lambda: len(told) == cluster.workers or signalled.is_set(), FAREWELL_SECONDS
+                )
             if lead.ending.status is not Status.INTERRUPTED:
                 await _wait(signalled.is_set, written + cluster.linger - monotonic())
             return summary

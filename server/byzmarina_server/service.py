@@ -17,7 +17,7 @@ from byzmarina.wire import Assembler, Packet, agreement, packet
 from byzmarina_proto import byzmarina_pb2 as pb
 from byzmarina_server.access import RateLimit, Tokens
 from byzmarina_server.gate import Context, Gate, header
-from byzmarina_server.hub import Hub
+from byzmarina_server.hub import HANG_UP_SECONDS, Hub
 from byzmarina_server.session import Session
 
 JOIN_BURST, JOIN_INTERVAL = 10, 0.5
@@ -102,17 +102,27 @@ class Service:
 
     async def _push(self, _: object, context: Context) -> bytes:
         async with self._stream("Push", context) as session:
-            upload = Assembler()
+            upload, peer, refused = Assembler(), context.peer(), False
             try:
                 while (data := await context.read()) is not grpc.aio.EOF:
                     self._take(session, upload, data)
             except Refusal as refusal:
+                refused = True
                 self._refuse_answer(session, refusal.reason)
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, refusal.reason.value)
             finally:
-                if upload.is_midway and session.owes:
+                if upload.is_midway and not refused:
                     self._hub.reject(session.slot, Reason.CUT_OFF)
+                elif not (refused or session.ended):
+                    loop = asyncio.get_running_loop()
+                    loop.call_later(HANG_UP_SECONDS / 2, self._count_if_broken, session.slot, peer)
         return b""
+
+    def _count_if_broken(self, slot: int, peer: str) -> None:
+        """gRPC refuses an oversized message by itself, and says nothing of it. The only sign is a
+        stream that ended although its connection did not."""
+        if self._hub.sockets.is_open(peer) and not self._hub.finish:
+            self._hub.reject(slot, Reason.BROKEN_STREAM)
 
     async def _subscribe(self, _: object, context: Context) -> None:
         slot = await self._gate.slot(context)

@@ -18,6 +18,7 @@ CAN_MEASURE = sys.platform == "linux"
 
 # bytes_received, bytes_sent and bytes_retrans of struct tcp_info, there since Linux 4.19.
 _TCP_INFO = struct.Struct("=128xQ64xQQ")
+_ESTABLISHED = 1
 
 
 @dataclass
@@ -53,6 +54,12 @@ class Sockets:
             self._read(self._by_peer.pop(peer))
             with connection.socket, suppress(OSError):
                 connection.socket.shutdown(socket.SHUT_RDWR)
+
+    def is_open(self, peer: str) -> bool:
+        if (connection := self._by_peer.get(peer)) is None:
+            return False
+        state = connection.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)
+        return state[0] == _ESTABLISHED
 
     def read(self) -> None:
         for connection in self._by_peer.values():

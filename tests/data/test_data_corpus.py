@@ -56,6 +56,20 @@ def test_a_worker_opens_only_its_own_file(corpus_of):
         corpus.private(0)
 
 
+def test_named_columns_align_private_files(corpus_of):
+    files = {
+        "0.csv": "a,b,y\n1,2,0\n",
+        "1.csv": "B,note,A,label\n20,fine,10,1\n",
+        "2.csv": "a,y\n1,0\n",
+    }
+    corpus = corpus_of(
+        files, worker_data="{slot}.csv", features=2, labels=[0, 1], columns=["A", "b"]
+    )
+    assert [values(corpus.private(slot))[0] for slot in (0, 1)] == [[[1, 2]], [[10, 20]]]
+    with pytest.raises(UserError, match=r"task.columns names \['b'\]"):
+        corpus.private(2)
+
+
 def test_private_files_follow_the_test_data(corpus_of):
     files = {"t.csv": "a,b,y\n1,2,0\n3,4,1\n", "p.csv": "b,a,y\n20,10,1\n"}
     corpus = corpus_of(files, worker_data=["absent", "p.csv"], test_data="t.csv")

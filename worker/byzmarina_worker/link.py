@@ -29,7 +29,12 @@ class Link:
             raise UserError(f"{credentials / 'token'} is not a token")
         certificate = credentials / "ca.crt"
         if certificate.exists():
-            return cls(server, token.decode(), read_credential(certificate))
+            authority = read_credential(certificate)
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(certificate)
+            except ssl.SSLError as error:
+                raise UserError(f"{certificate} is not a certificate") from error
+            return cls(server, token.decode(), authority)
         if not is_loopback(host):
             raise UserError(f"reaching {server} needs TLS, but there is no {certificate}")
         return cls(server, token.decode(), None)
@@ -68,8 +73,6 @@ class Link:
             raise UserError(
                 f"{self.server} speaks plaintext, but this worker's ca.crt asks for TLS"
             )
-        if "empty address list" in details and self.authority:
-            raise UserError("this worker's ca.crt is not a certificate")
         if self.authority is None and "failed to connect" in details and self._speaks_tls():
             raise UserError(f"{self.server} speaks TLS, but this worker's folder has no ca.crt")
 

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Where these helpers exist they provide a Docker engine and a Kubernetes control plane; elsewhere
+# the tests use your own.
+WITH_DOCKER ?= $(wildcard ../shared/with-docker)
+WITH_KUBERNETES ?= $(wildcard ../shared/with-kubernetes)
+
+.PHONY: setup run test test-slow test-peers test-compose test-kubernetes lint fuzz proto benchmark
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+run: setup
+	$(BIN)/byzmarina run
+
+test: setup
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+test-slow: setup
+	$(BIN)/pytest -q -m slow
+
+test-peers: setup
+	$(BIN)/pytest -q -m peers tests/peers
+
+test-compose: setup
+	$(WITH_DOCKER) $(BIN)/pytest -q -m docker tests/deploy
+
+test-kubernetes: setup
+	$(WITH_DOCKER) $(WITH_KUBERNETES) $(BIN)/pytest -q -m kubernetes tests/deploy
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+fuzz: setup
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python tests/maths/fuzz_wire.py -max_total_time=60 -max_len=512
+
+proto:
+	proto/generate.sh proto
+
+benchmark: setup
+	$(BIN)/python -m benchmarks

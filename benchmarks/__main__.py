@@ -1,0 +1,25 @@
+"""Runs the benchmarks named on the command line, or all of them."""
+
+import os
+import platform
+import subprocess
+import sys
+
+NAMES = [
+    "aggregation",
+    "rounds",
+    "training",
+    "scaling",
+    "startup",
+    "features",
+    "traffic",
+    "endurance",
+]
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]).difference(NAMES):
+        sys.exit(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(NAMES)}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    for name in sys.argv[1:] or NAMES:
+        print(f"\n## {name}", flush=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

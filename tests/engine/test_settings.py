@@ -1,0 +1,58 @@
+import pytest
+
+from byzmarina.checks import check_config
+from byzmarina.errors import UserError
+from byzmarina.settings import load_config, to_toml
+from runs import config
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("method.stepsize=1", "did you mean 'method.step_size'"),
+        ("step_size=1", "did you mean 'method.step_size'"),
+        ("clustr.workers=3", "did you mean 'cluster'"),
+        ("method.step_size=-1", "greater than 0 or 'auto' or 'theory'"),
+        ("method.step_size=+inf", "finite"),
+        ("cluster.workers=five", "valid integer"),
+        ("cluster.workers=5000", "1024"),
+        ("method=sgd", "method.name"),
+        ("rounds", "KEY=VALUE"),
+        ("method.name=marina", "byz-vr-marina"),
+        ("method.name=nowhere:Thing", "cannot load"),
+        ("cluster.byzantine=3", "n = 5 vectors and f = 3"),
+        ("cluster.workers=20 cluster.byzantine=5 aggregator.bucket_size=2", "unsafe"),
+        ("compressor.name=top-k", "error feedback"),
+        ("method.name=byz-page compressor.name=rand-k", "without compression"),
+        ("method.name=masked-momentum compressor.shared=false", "one mask"),
+        ("method.name=byrd-saga task.name=mlp", "logistic"),
+        ("method.step_size=theory task.name=mlp", "logistic"),
+        ("method.step_size=theory method.name=sgd", "does not cover"),
+        ("method.sampling=importance task.name=mlp", "logistic"),
+        ("attack.name=alie attack.count=5", "below cluster.workers"),
+    ],
+)
+def test_bad_settings_name_their_cause(setting, message):
+    with pytest.raises(UserError, match=message):
+        check_config(config(setting))
+
+
+def test_paths_start_from_the_config_file_and_survive_being_written(tmp_path):
+    path = tmp_path / "folder" / "run.toml"
+    path.parent.mkdir()
+    path.write_bytes(b'\xef\xbb\xbf[task]\r\ndata = "../my $data"\r\n')
+    loaded = load_config(path, ["rounds=7", "aggregator.pre=['nnm']", "attack.name=ipm"])
+    assert loaded.task.data == str(path.parent / "../my $data")
+    assert (loaded.rounds, loaded.aggregator.pre, loaded.attack.count) == (7, ["nnm"], 1)
+    (tmp_path / "copy.toml").write_text(to_toml(loaded))
+    assert load_config(tmp_path / "copy.toml") == loaded
+
+
+def test_a_named_rule_gets_no_hidden_defence():
+    assert config("task.name=mlp").aggregator.pre
+    assert config("task.name=mlp aggregator.name=mean").aggregator.pre == []
+
+
+def test_own_data_without_a_config_leaves_the_demo_behind():
+    assert load_config(None).attack.name == "alie"
+    assert load_config(None, ["task.data=mine.csv"]).attack.name == "none"

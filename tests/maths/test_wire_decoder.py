@@ -1,0 +1,50 @@
+import zlib
+
+import pytest
+from fuzz_wire import SHAPES, decode, encoding_for, fuzz_one, valid_payload, wrapped
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from byzmarina.errors import Refusal
+from byzmarina.wire import CHUNK_BYTES, Assembler, chunks
+
+
+@settings(max_examples=500)
+@given(st.binary(max_size=80))
+def test_arbitrary_bytes_are_refused_or_give_a_finite_row(data):
+    fuzz_one(data)
+
+
+@pytest.mark.parametrize("choice", range(len(SHAPES)))
+def test_a_valid_update_is_accepted_but_not_a_byte_more_or_less(choice):
+    payload = valid_payload(choice)
+    assert decode(choice, wrapped(payload))
+    assert not decode(choice, wrapped(payload[:-1]))
+    assert not decode(choice, wrapped(payload + b"\0"))
+
+
+def test_a_compression_bomb_is_refused():
+    encoding, _ = encoding_for(len(SHAPES) - 1)
+    with pytest.raises(Refusal):
+        encoding.decode(bytes(11) + zlib.compress(bytes(10**7), wbits=-15))
+
+
+@pytest.mark.parametrize("size", [0, 5, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])
+def test_chunks_come_together_again(size):
+    payload, assembler = (b"abc" * size)[:size], Assembler()
+    *partial, whole = (assembler.add(c.data, c.remaining, size) for c in chunks(payload))
+    assert partial == [None] * len(partial)
+    assert bytes(whole) == payload
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [[(0, 2**60)], [(1, 5)], [(CHUNK_BYTES, 5), (6, 0)], [(CHUNK_BYTES, 5), (CHUNK_BYTES, 5)]],
+    ids=["vast", "dripping", "overrun", "endless"],
+)
+def test_false_lengths_are_refused(pieces):
+    assembler = Assembler()
+    for size, remaining in pieces[:-1]:
+        assembler.add(bytes(size), remaining, 4 * CHUNK_BYTES)
+    with pytest.raises(Refusal):
+        assembler.add(bytes(pieces[-1][0]), pieces[-1][1], 4 * CHUNK_BYTES)

@@ -1,0 +1,36 @@
+"""Methods that misbehave as the process's FAULT variable says: "ACTION FIRST LAST [SECONDS]"."""
+
+import os
+import signal
+import time
+
+from byzmarina.methods.dasha import DashaPage
+from byzmarina.methods.marina import Marina
+from byzmarina.methods.sgd import Momentum
+
+
+class Scripted:
+    def vector(self, call, local):
+        action, first, last, *seconds = os.environ.get("FAULT", "none 0 0").split()
+        if int(first) <= call.round <= int(last):
+            if action == "sleep":
+                time.sleep(float(seconds[0]))
+            elif action == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            elif action == "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            elif action == "drift":
+                local.x[0] += 1.0
+        return super().vector(call, local)
+
+
+class FaultyMarina(Scripted, Marina):
+    pass
+
+
+class FaultyDasha(Scripted, DashaPage):
+    pass
+
+
+class FaultyMomentum(Scripted, Momentum):
+    pass
