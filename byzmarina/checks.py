@@ -1,9 +1,11 @@
-"""Refuses settings that are unsound together, before any data is read."""
+"""Refuses, before any training, settings that are unsound together or cannot fit."""
+
+import os
 
 from byzmarina.attacks import make_attack
 from byzmarina.config import Config
 from byzmarina.errors import UserError
-from byzmarina.methods import method_class
+from byzmarina.methods import Call, Kind, Method, method_class
 
 
 def check_config(config: Config) -> None:
@@ -36,3 +38,18 @@ def check_workers_side(config: Config) -> None:
                 "method.step_size = 'theory' is the step of Byz-VR-MARINA's theorem, which does "
                 f"not cover {config.method.name!r}; use 'auto' or a number"
             )
+
+
+def check_fits_in_memory(method: Method) -> None:
+    """Counts only what the server certainly holds at once, so that nothing feasible is refused."""
+    workers, dimension = method.config.cluster.workers, method.dimension
+    first_round = Call(1, Kind.TRAIN, *method.draw(b"", 1, 1.0))
+    mirrors = dimension if method.mirror_rate else 0
+    values = 2 * dimension + workers * (method.width(first_round) + mirrors)
+    needed = values * method.dtype.itemsize
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise UserError(
+            f"{workers} slots of {dimension:,} parameters need at least {needed / 1e9:,.0f} GB on "
+            f"the server, which has {memory / 1e9:,.0f} GB; use fewer slots or 'masked-momentum'"
+        )

@@ -7,8 +7,8 @@ from time import perf_counter
 
 from safetensors.numpy import save
 
-from byzmarina.checks import check_config
-from byzmarina.config import MAX_DIMENSION, Config
+from byzmarina.checks import check_config, check_fits_in_memory
+from byzmarina.config import Config
 from byzmarina.errors import Reason, UserError
 from byzmarina.methods import Call, Kind, make_method
 from byzmarina.records import FORMAT, Status
@@ -46,11 +46,8 @@ class Coordinator:
         limit_threads(config.threads)
         self.config = config
         self.task = make_task(config)
-        if self.task.dimension > MAX_DIMENSION:
-            raise UserError(
-                f"the model has {self.task.dimension} parameters; the limit is {MAX_DIMENSION}"
-            )
         self.method = make_method(config, self.task)
+        check_fits_in_memory(self.method)
         self.ending: Ending | None = None
         self.publish: Callable[[Step], None] = lambda step: None
         """The engine sets this, to pass each step on to the workers."""

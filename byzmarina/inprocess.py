@@ -91,4 +91,6 @@ def run_in_process(config: Config, out: Path, resume: bool, observer: Observer) 
     with closing(RunFolder(out, resume)) as folder:
         engine = InProcess(config, folder)
         with on_stop_signals(engine.coordinator.interrupt):
-            return engine.run(observer)
+            summary = engine.run(observer)
+            observer.finished(summary)
+            return summary

@@ -18,10 +18,10 @@ PATH_KEYS = ("data", "test_data", "worker_data")
 AUTOMATIC_KEYS = ("rounds", "method.step_size", "method.p")
 
 # These may differ between the machines of a run, and between a run and its resumption.
-_LOCAL_KEYS = {
-    *("device", "threads", "code"),
-    *(f"task.{key}" for key in PATH_KEYS),
-    *(f"cluster.{key}" for key in ClusterConfig.model_fields.keys() - {"workers", "byzantine"}),
+_LOCAL: dict[str, Any] = {
+    **dict.fromkeys(("device", "threads", "code", "checkpoint", "output"), True),
+    "task": set(PATH_KEYS),
+    "cluster": ClusterConfig.model_fields.keys() - {"workers", "byzantine"},
 }
 
 
@@ -124,13 +124,14 @@ def to_toml(config: Config) -> str:
     return tomli_w.dumps(to_table(config))
 
 
+def shared_table(config: Config) -> Table:
+    """The settings on which all parties to a run must agree."""
+    return config.model_dump(exclude=_LOCAL, exclude_none=True)
+
+
 def shared_settings(config: Config) -> dict[str, str]:
-    """The settings on which all parties to a run must agree, as text by dotted key."""
-    return {
-        key: repr(value)
-        for key, value in flatten(to_table(config)).items()
-        if key not in _LOCAL_KEYS and not key.startswith(("checkpoint.", "output."))
-    }
+    """The same, as text by dotted key."""
+    return {key: repr(value) for key, value in flatten(shared_table(config)).items()}
 
 
 def first_difference(ours: dict[str, str], theirs: dict[str, str]) -> tuple[str, str, str] | None:

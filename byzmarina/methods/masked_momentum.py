@@ -27,6 +27,8 @@ class MaskedMomentum(Momentum):
     blocks times the step. The order of the blocks is the server's secret.
     """
 
+    network_step = 0.05
+
     @classmethod
     def check(cls, config: Config) -> None:
         if config.compressor.name != "rand-k" or not config.compressor.shared:

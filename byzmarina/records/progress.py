@@ -1,8 +1,11 @@
 """The server's side of a run as one value, and its form in a checkpoint."""
 
 import secrets
+import tomllib
 from dataclasses import asdict, dataclass, replace
 from typing import Self
+
+import tomli_w
 
 from byzmarina.arrays import Floats
 from byzmarina.config import Config
@@ -13,7 +16,7 @@ from byzmarina.records.folder import refuse_difference
 from byzmarina.records.tally import Tally
 from byzmarina.rounds.center import Center
 from byzmarina.rounds.replica import Replica
-from byzmarina.settings import AUTOMATIC_KEYS, shared_settings
+from byzmarina.settings import AUTOMATIC_KEYS, shared_settings, shared_table
 from byzmarina.tuning import Tuning, resolved
 
 
@@ -23,7 +26,8 @@ class Progress:
 
     run: str
     secret: str
-    settings: dict[str, str]
+    settings: str
+    """As TOML, so that a later release fills in the keys that it has added."""
     data: str
     tally: Tally
     tuning: Tuning | None = None
@@ -35,7 +39,7 @@ class Progress:
     def fresh(cls, config: Config, data: str, levels: list[str]) -> Self:
         secret = make_secret(config.seed, "server").hex()
         tally = Tally.empty(config.cluster.workers, levels)
-        return cls(secrets.token_hex(8), secret, shared_settings(config), data, tally)
+        return cls(secrets.token_hex(8), secret, tomli_w.dumps(shared_table(config)), data, tally)
 
     @classmethod
     def stored_in(cls, checkpoint: Checkpoint) -> Self:
@@ -57,7 +61,8 @@ class Progress:
         assert self.tuning
         given, chosen = shared_settings(config), shared_settings(resolved(config, self.tuning))
         as_chosen = {key: given[key] for key in AUTOMATIC_KEYS if given[key] == chosen[key]}
-        refuse_difference(self.settings | as_chosen, given)
+        stored = shared_settings(Config.model_validate(tomllib.loads(self.settings)))
+        refuse_difference(stored | as_chosen, given)
         if data != self.data:
             raise UserError("cannot resume: task.data is not the data that the run began with")
 

@@ -42,9 +42,7 @@ def run(
             return launch(config, out, resume, observer)
         from byzmarina.inprocess import run_in_process
 
-        summary = run_in_process(config, out, resume, observer)
-        observer.finished(summary)
-        return summary
+        return run_in_process(config, out, resume, observer)
 
 
 def join(

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -29,9 +29,8 @@ STOP_SECONDS = 120.0
 
 
 def launch(config: Config, out: Path, resume: bool, observer: Observer) -> dict[str, Any]:
-    with ExitStack() as stack:
-        cluster = _Cluster(config, out, observer, stack)
-        stack.enter_context(on_stop_signals(cluster.interrupt))
+    cluster = _Cluster(config, out, observer)
+    with on_stop_signals(cluster.interrupt), closing(cluster):
         cluster.start(resume)
         return cluster.supervise()
 
@@ -50,11 +49,12 @@ def _groups(config: Config) -> list[tuple[str, range]]:
 
 
 class _Cluster:
-    def __init__(self, config: Config, out: Path, observer: Observer, stack: ExitStack) -> None:
+    def __init__(self, config: Config, out: Path, observer: Observer) -> None:
         self._config = config
         self._out = out
         self._observer = observer
-        self._private = Path(stack.enter_context(TemporaryDirectory(prefix="byzmarina-")))
+        self._scratch = TemporaryDirectory(prefix="byzmarina-")
+        self._private = Path(self._scratch.name)
         self._reader, self._writer = os.pipe()
         self._children: list[subprocess.Popen[bytes]] = []
         self._clients: dict[subprocess.Popen[bytes], tuple[str, range]] = {}
@@ -64,7 +64,6 @@ class _Cluster:
         self._finished: dict[str, Any] | None = None
         self._interruptions = 0
         self._stop_deadline: float | None = None
-        stack.callback(self._close)
 
     def start(self, resume: bool) -> None:
         config, groups = self._config, _groups(self._config)
@@ -99,8 +98,6 @@ class _Cluster:
             raise UserError(self._error)
         if self._finished:
             return self._finished
-        if self._interruptions:
-            raise KeyboardInterrupt
         raise UserError(
             f"the server {_fate(self._server)}; --resume continues from its last checkpoint"
         )
@@ -186,13 +183,14 @@ class _Cluster:
         self._children.append(child)
         return child
 
-    def _close(self) -> None:
+    def close(self) -> None:
         for child in self._children:
             child.kill()
         for child in self._children:
             child.communicate()
         os.close(self._reader)
         os.close(self._writer)
+        self._scratch.cleanup()
 
 
 def _fate(child: subprocess.Popen[bytes]) -> str:

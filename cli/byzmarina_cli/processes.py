@@ -1,9 +1,10 @@
 """What each training command does once its arguments are parsed. Each returns the exit status."""
 
 import logging
+import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Literal
 
@@ -31,8 +32,19 @@ def run(
     if resume and out and path is None and (out / CONFIG).exists():
         path = out / CONFIG
     config = load_config(path, overrides)
-    summary = api.run(config, out, engine=engine, resume=resume, quiet=False)
+    with _interruptible():
+        summary = api.run(config, out, engine=engine, resume=resume, quiet=False)
     return Status(summary["status"]).exit_code
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Gives Ctrl-C and SIGTERM the same exit status, whenever they come."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise SystemExit(Status.INTERRUPTED.exit_code) from None
 
 
 @contextmanager
@@ -42,10 +54,10 @@ def party(supervisor: int | None) -> Iterator[Launcher | None]:
     logging.basicConfig(format="%(message)s")
     for package in ("byzmarina_server", "byzmarina_worker"):
         logging.getLogger(package).setLevel(level)
-    if supervisor is None:
-        yield None
-        return
-    with Launcher(supervisor) as launcher:
+    with (
+        _interruptible(),
+        nullcontext() if supervisor is None else Launcher(supervisor) as launcher,
+    ):
         yield launcher
 
 

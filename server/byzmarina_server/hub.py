@@ -61,6 +61,11 @@ class Hub:
     def connected(self) -> list[int]:
         return list(filter(self.is_connected, list(self.sessions)))
 
+    def is_idle(self) -> bool:
+        """Whether every worker that is keeping up has been sent all there is."""
+        sessions = (self.sessions[slot] for slot in self.connected())
+        return not any((s.has_news.is_set() or s.is_sending) and not s.owes for s in sessions)
+
     def join(self, slot: int, constants: Constants) -> Session:
         if older := self.sessions.get(slot):
             self.end(older, grpc.StatusCode.ABORTED, f"a newer worker has taken over slot {slot}")
@@ -118,7 +123,7 @@ class Hub:
         if session.round is not None:
             packets = self._history.since(session.round, session.called_round)
         if packets is None:
-            return [] if self.finish else self._snapshot(session)
+            return self._snapshot(session)
         session.round = self.lead.round
         if session.refusal:
             refusal = pb.Broadcast(refused=session.refusal).SerializeToString()

@@ -86,10 +86,13 @@ async def _train(
                 for exchange in lead.exchanges(hub.constants.values()):
                     await collector.collect(exchange)
             assert lead.ending
-            hub.finish = pb.Finish(status=lead.ending.status.value, message=lead.ending.message)
             hub.wake(list(hub.sessions))
-            await _wait(lambda: not hub.sessions, 1.0 if site.supervised else CLOSING_SECONDS)
+            await _wait(hub.is_idle, CLOSING_SECONDS)
+            # Workers are let go only now, since a server killed before this would need them again.
             summary = lead.finish()
+            hub.finish = pb.Finish(status=summary["status"], message=summary["message"])
+            hub.wake(list(hub.sessions))
+            await _wait(lambda: not hub.connected(), 1.0)
             written = monotonic()
             await asyncio.to_thread(observer.finished, summary)
             if lead.ending.status.is_final and not site.supervised:

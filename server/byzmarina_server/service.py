@@ -13,7 +13,7 @@ from byzmarina.channel import SERVICE
 from byzmarina.errors import Reason, Refusal
 from byzmarina.settings import first_difference
 from byzmarina.tasks.base import Constants
-from byzmarina.wire import Assembler, Packet, agreement, packet
+from byzmarina.wire import Assembler, Packet, agreement
 from byzmarina_proto import byzmarina_pb2 as pb
 from byzmarina_server.access import RateLimit, Tokens
 from byzmarina_server.gate import Context, Gate, header
@@ -94,10 +94,11 @@ class Service:
             hub.on_change(slot)
             while not hub.finish:
                 session.has_news.clear()
+                session.is_sending = True
                 await self._send(context, "down", slot, hub.news(session))
+                session.is_sending = False
                 await session.has_news.wait()
-            farewell = [*hub.news(session), packet(pb.Broadcast(finish=hub.finish))]
-            await self._send(context, "down", slot, farewell)
+            await context.write(pb.Broadcast(finish=hub.finish).SerializeToString())
             self.told_of_finish.add(slot)
 
     async def _push(self, _: object, context: Context) -> bytes:

@@ -30,6 +30,7 @@ class Session:
     name: str = field(default_factory=lambda: secrets.token_hex(8))
     round: int | None = None
     """How many steps the worker has been sent; None while it needs a snapshot."""
+    is_sending: bool = False
     awaits_snapshot: bool = False
     called_round: int = 0
     """The last training round whose call it was sent."""

@@ -158,7 +158,7 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_a_run_stored_in_format_1_opens_and_resumes(tmp_path):
     stored = Path(__file__).parents[1] / "stored" / "format-1"
-    folder = shutil.copytree(stored / "run", tmp_path / "run")
+    folder = shutil.copytree(stored, tmp_path / "copy") / "run"
     write_report([folder], tmp_path / "report.html")
     summary = api.run(load_config(folder / "config.toml"), folder, engine="inprocess", resume=True)
     lines = read_rounds(folder)

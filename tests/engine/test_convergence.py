@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.cluster import read_rounds
 from byzmarina.aggregators.pipeline import RULES
 from byzmarina.attacks.catalogue import ATTACKS
+from byzmarina.errors import UserError
 from byzmarina.settings import load_config
 from byzmarina_cli import api
 from runs import train
@@ -163,3 +164,10 @@ def test_the_example_plug_ins_train(tmp_path):
     assert summary["gap"] < 0.02
     assert summary["attacked_rounds"] == 1000
     assert read_rounds(tmp_path)[0]["slot_bytes"]["up"]["payload"] == [6 * 8] * 5
+
+
+def test_a_cluster_that_cannot_fit_in_memory_is_refused(tmp_path):
+    (tmp_path / "data").write_text("+1 1:1\n-1 2:1\n")
+    with pytest.raises(UserError, match="1024 slots of 50,000,000 parameters need at least"):
+        vast = "task.features=50000000 cluster.workers=1024"
+        train(tmp_path / "run", f"task.data={tmp_path / 'data'}", vast)
