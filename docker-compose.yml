@@ -83,13 +83,13 @@ services:
     - --set=cluster.linger=10.0
     environment:
       BYZMARINA_HOST: 0.0.0.0
-      BYZMARINA_OUT: /runs
+      BYZMARINA_OUT: /runs/compose
       BYZMARINA_CREDENTIALS: /credentials
       NUMBA_CACHE_DIR: /state/numba
     volumes:
     - server-credentials:/credentials:ro
     - server-state:/state
-    - ./runs/compose:/runs
+    - ./runs/compose:/runs/compose
     depends_on:
     - prometheus
     - worker-0
@@ -181,6 +181,7 @@ services:
     command:
     - --config.file=/config/prometheus.yml
     - --storage.tsdb.path=/state
+    - --log.level=warn
     volumes:
     - prometheus-config:/config:ro
     - prometheus-data:/state

@@ -105,12 +105,13 @@ def _binds(binds: mounts.Binds) -> list[Table]:
     return [_bind(source, target) for target, source in binds.items()]
 
 
-def _results(source: str) -> Table | str:
+def _results(target: Path) -> Table | str:
     """Docker makes a missing folder only for the short form, which a colon above it would break."""
+    source = f".{target}"
     if ":" not in str(Path.cwd()):
-        return f"{source}:{RUNS}"
+        return f"{source}:{target}"
     Path(source).mkdir(parents=True, exist_ok=True)
-    return _bind(source, RUNS, read_only=False)
+    return _bind(source, target, read_only=False)
 
 
 def _own_volumes(owner: str) -> list[str]:
@@ -141,7 +142,7 @@ def _prepare(config: Config, user: int, context: str, volumes: dict[str, str]) -
         "network_mode": "none",
         "volumes": [
             _bind(".", PROJECT),
-            _results("./runs"),
+            _results(RUNS),
             *(f"{name}:{VOLUMES / folder}" for name, folder in volumes.items()),
         ],
     }
@@ -156,8 +157,8 @@ def _server(config: Config, settings: list[str], files: mounts.Mounts) -> Table:
         # The umask lets the host's user, who shares the results' group, remove them.
         "entrypoint": ["sh", "-c", 'umask 002 && exec byzmarina server --series "$$@"', "sh"],
         "command": [*settings, *(f"--set=cluster.{key}={value}" for key, value in cluster.items())],
-        "environment": _environment(host="0.0.0.0", out=str(RUNS)),
-        "volumes": [*_own_volumes("server"), _results(f"./runs/{SERIES}"), *_binds(files.shared)],
+        "environment": _environment(host="0.0.0.0", out=str(SERIES)),
+        "volumes": [*_own_volumes("server"), _results(SERIES), *_binds(files.shared)],
         "depends_on": earlier,
         "healthcheck": {
             "test": ["CMD", "byzmarina", "health"],
@@ -181,7 +182,11 @@ def _client(config: Config, slot: int, files: mounts.Mounts) -> Table:
 def _prometheus() -> Table:
     return {
         "image": "${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}",
-        "command": ["--config.file=/config/prometheus.yml", "--storage.tsdb.path=/state"],
+        "command": [
+            "--config.file=/config/prometheus.yml",
+            "--storage.tsdb.path=/state",
+            "--log.level=warn",
+        ],
         "volumes": ["prometheus-config:/config:ro", "prometheus-data:/state"],
         "ports": ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"],
     }

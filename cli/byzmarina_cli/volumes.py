@@ -13,7 +13,7 @@ from byzmarina_cli import credentials, image
 VOLUMES = Path("/volumes")
 PROJECT = Path("/project")
 RUNS = Path("/runs")
-SERIES = "compose"
+SERIES = RUNS / "compose"
 SERVER_NAME = "server"
 
 
@@ -39,10 +39,9 @@ def _share_results(user: int) -> None:
     project = PROJECT.stat()
     if RUNS.stat().st_uid == 0:  # Docker made it.
         os.chown(RUNS, project.st_uid, project.st_gid)
-    series = RUNS / SERIES
-    series.mkdir(exist_ok=True)
-    _give(series, user, project.st_gid)
-    series.chmod(0o2775)
+    SERIES.mkdir(exist_ok=True)
+    _give(SERIES, user, project.st_gid)
+    SERIES.chmod(0o2775)
 
 
 def _give(top: Path, user: int, group: int) -> None:
