@@ -1,38 +1,62 @@
-"""A user's task whose gradient takes no computing: it is one stored random vector."""
+"""Two tasks of a user's whose gradient is one stored random vector, and so takes no computing."""
 
 import os
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import TensorDataset
 
 from byzmarina.config import Config
-from byzmarina.tasks import TorchTask
+from byzmarina.tasks import Task, TorchTask
+from byzmarina.tasks.base import Batch, Evaluation, Objective
 
 
-class Idle(nn.Module):
-    def __init__(self, dimension: int) -> None:
+def _stored(config: Config) -> Any:
+    rng = np.random.default_rng(os.getpid())
+    return rng.standard_normal(config.task.options["dimension"], np.float32)
+
+
+class Plain(Task, Objective):
+    """Hands over a NumPy array, as Flower's client does."""
+
+    samples, has_training_data = 1, True
+
+    def __init__(self, config: Config) -> None:
+        self.stored = _stored(config)
+        self.dimension, self.dtype = len(self.stored), self.stored.dtype
+
+    def initial(self) -> Any:
+        return np.zeros_like(self.stored)
+
+    def objective(self, slot: int, *, flip_labels: bool = False) -> Objective:
+        return self
+
+    def gradient(self, x: Any, batch: Batch) -> Any:
+        return self.stored.copy()
+
+    def measure(self, x: Any) -> tuple[float, float]:
+        return 0.0, np.nan
+
+    def evaluate(self, x: Any, buffers: Any) -> Evaluation:
+        return Evaluation()
+
+    def tensors(self, x: Any, buffers: Any) -> dict[str, Any]:
+        return {"weight": x}
+
+
+class _Module(nn.Module):
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(dimension))
-        own = torch.Generator().manual_seed(os.getpid())
-        self.stored = torch.randn(dimension, generator=own)
+        self.stored = torch.from_numpy(_stored(config))
+        self.weight = nn.Parameter(torch.zeros_like(self.stored))
 
-    def forward(self, inputs: torch.Tensor) -> Any:
-        return _Stored.apply(self.weight, self.stored)
-
-
-class _Stored(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, weight: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
-        context.stored = stored
-        return weight.new_zeros(())
-
-    @staticmethod
-    def backward(context: Any, *outer: Any) -> tuple[torch.Tensor, None]:
-        return context.stored, None
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.weight.dot(self.stored)
 
 
-def make(config: Config) -> TorchTask:
-    data = TensorDataset(torch.zeros(config.cluster.workers), torch.zeros(config.cluster.workers))
-    return TorchTask(Idle(config.task.options["dimension"]), lambda output, _: output, train=data)
+def autograd(config: Config) -> TorchTask:
+    """The least that a PyTorch model can do: a batch, a forward pass and a backward one."""
+    zeros = torch.zeros(config.cluster.workers)
+    return TorchTask(_Module(config), lambda output, _: output, train=TensorDataset(zeros, zeros))

@@ -13,7 +13,7 @@ from benchmarks.tables import print_table
 from byzmarina.threads import thread_variables
 
 REPEATS = 3
-LENGTHS = {123: (3000, 600), 1_000_000: (100, 25)}
+LENGTHS = {123: (2000, 500), 1_000_000: (80, 20)}
 """By dimension, the rounds for us and for Flower: a few seconds each."""
 
 
@@ -25,23 +25,28 @@ def side(python: Path | str, name: str, dimension: int, rounds: int) -> float:
 
 
 def main() -> None:
-    rows = []
+    cells: dict[str, list[str]] = {}
     for dimension, (rounds, flower_rounds) in LENGTHS.items():
-        settings = idle(dimension, rounds)
+        plain = idle(dimension, rounds)
+        variants = {
+            "byzmarina": plain,
+            "with TLS": changed(plain, "cluster.tls=true"),
+            "with a PyTorch model's forward and backward pass": changed(
+                plain, "task.name=benchmarks.idle:autograd"
+            ),
+        }
         # The sides take turns, so that a slow spell of the machine hits them alike.
         turns = [
-            (
-                rounds_per_second(train(settings)[1]),
-                side(flower_python(), "flower", dimension, flower_rounds),
-                side(sys.executable, "bare", dimension, rounds),
-            )
+            {name: rounds_per_second(train(settings)[1]) for name, settings in variants.items()}
+            | {"Flower": side(flower_python(), "flower", dimension, flower_rounds)}
+            | {"Bare gRPC": side(sys.executable, "bare", dimension, rounds)}
             for _ in range(REPEATS)
         ]
-        ours, flower, bare = map(median, zip(*turns, strict=True))
-        secure = rounds_per_second(train(changed(settings, "cluster.tls=true"))[1])
-        rates = [f"{rate:.1f}" for rate in (ours, flower, bare, secure)]
-        rows.append([f"{dimension:,}", *rates[:2], f"{ours / flower:.1f}×", *rates[2:]])
-    print_table(["d", "byzmarina", "Flower", "Ratio", "Bare gRPC", "byzmarina with TLS"], rows)
+        rates = {name: median(turn[name] for turn in turns) for name in turns[0]}
+        for name, rate in rates.items():
+            cells.setdefault(name, []).append(f"{rate:.1f} ({rate / rates['Flower']:.1f}×)")
+    head = ["Rounds a second", *(f"d = {dimension:,}" for dimension in LENGTHS)]
+    print_table(head, [[name, *row] for name, row in cells.items()])
 
     if A9A.exists():
         rows = []

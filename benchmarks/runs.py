@@ -33,7 +33,7 @@ def idle(dimension: int, rounds: int) -> Table:
         "seed": 0,
         "rounds": rounds,
         "code": str(ROOT),
-        "task": {"name": "benchmarks.idle:make", "options": {"dimension": dimension}},
+        "task": {"name": "benchmarks.idle:Plain", "options": {"dimension": dimension}},
         "method": {"name": "sgd", "batch_size": 1},
         "aggregator": {"name": "median"},
         "output": {"evaluate_every": rounds},

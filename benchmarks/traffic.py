@@ -20,7 +20,7 @@ from benchmarks.tables import print_table
 from byzmarina.settings import read_toml
 
 SEEDS, TARGET, LINK = (0, 1, 2), 0.85, 10e6
-DENSE_STEPS = (0.1, 0.2, 0.4, 0.8)
+DENSE_STEPS = (0.2, 0.4, 0.8, 1.2, 1.6)
 
 COMPRESSED = changed(
     read_toml(ROOT / "examples" / "fashion-mnist.toml"), "cluster.slots_per_process=8"
@@ -92,7 +92,7 @@ def iid() -> None:
 
 def dirichlet() -> None:
     split = "task.partition=dirichlet task.alpha=1 output.evaluate_every=50"
-    step = best_step(changed(DENSE, split), (0.05, *DENSE_STEPS[:-1]), final_error, SEEDS)
+    step = best_step(changed(DENSE, split), (0.1, 0.2, 0.4, 0.8), final_error, SEEDS)
     compare(
         "Dirichlet(1)",
         changed(DENSE, split, f"method.step_size={step}"),

@@ -11,7 +11,7 @@ DEMO: Table = {
 }
 
 _LOGISTIC_DEFENCE: Table = {"name": "median", "pre": ["bucketing"]}
-_NETWORK_DEFENCE: Table = {"name": "trimmed-mean", "pre": ["arc", "nnm"]}
+_NETWORK_DEFENCE: Table = {"name": "caf"}
 _DEFENCE_OF: dict[str, Table] = {"byrd-saga": {"name": "geometric-median"}}
 _COMPRESSOR_OF: dict[str, Table] = {
     "byz-vr-marina": {"name": "rand-k"},

@@ -2,9 +2,12 @@
 
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
+from operator import attrgetter
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from google.protobuf.message import Message
 
 from byzmarina.arrays import Floats
 from byzmarina.compressors import Payload
@@ -20,6 +23,8 @@ from byzmarina_proto import byzmarina_pb2 as pb
 
 CHUNK_BYTES = 1 << 20
 
+Carrier = TypeVar("Carrier", bound=Message)
+
 
 class Packet(NamedTuple):
     """A serialised message, and how many of its bytes are payload."""
@@ -27,9 +32,9 @@ class Packet(NamedTuple):
     data: bytes
     payload: int = 0
 
-    def followed_by(self, more: bytes) -> "Packet":
+    def merged_with(self, more: bytes) -> "Packet":
         """One message with the fields of both, since protobuf merges what is concatenated."""
-        return Packet(self.data + more, self.payload)
+        return Packet(more + self.data, self.payload)
 
 
 def agreement(config: Config, task: Task) -> dict[str, str]:
@@ -44,11 +49,51 @@ def agreement(config: Config, task: Task) -> dict[str, str]:
     }
 
 
-def chunks(payload: Payload) -> Iterator[pb.CompressedVector]:
-    """At least one chunk, all of them full but the last."""
-    for start in range(0, len(payload) or 1, CHUNK_BYTES):
+def chunks(payload: Payload) -> Iterator[tuple[Payload, int]]:
+    """At least one chunk, all of them full but the last, each with the bytes that follow it."""
+    for start in range(0, len(payload), CHUNK_BYTES) or [0]:
         end = min(start + CHUNK_BYTES, len(payload))
-        yield pb.CompressedVector(data=bytes(payload[start:end]), remaining=len(payload) - end)
+        yield payload[start:end], len(payload) - end
+
+
+class Envelope(Generic[Carrier]):
+    """Writes and reads a message that carries a chunk, at the path of fields given.
+
+    protobuf copies a chunk twice each way, which for a large model is most of a round's work. But
+    it merges concatenated messages. So a full chunk is appended to the rest as a message of its
+    own, and recognised there by its constant opening bytes. Any protobuf library reads the result.
+    """
+
+    def __init__(self, kind: type[Carrier], path: str) -> None:
+        self._kind = kind
+        self.vector = attrgetter(path)
+
+    @cached_property
+    def _opening(self) -> bytes:
+        alone = self._kind()
+        self.vector(alone).data = bytes(CHUNK_BYTES)
+        return alone.SerializeToString()[:-CHUNK_BYTES]
+
+    def write(self, message: Carrier, data: Payload, remaining: int) -> Packet:
+        vector = self.vector(message)
+        vector.remaining = remaining
+        if len(data) == CHUNK_BYTES:
+            return Packet(b"".join([message.SerializeToString(), self._opening, data]), len(data))
+        vector.data = bytes(data)
+        return Packet(message.SerializeToString(), len(data))
+
+    def read(self, raw: bytes) -> tuple[Carrier, Payload]:
+        if len(raw) > CHUNK_BYTES and (head := raw[:-CHUNK_BYTES]).endswith(self._opening):
+            message = self._kind.FromString(head.removesuffix(self._opening))
+            return message, memoryview(raw)[-CHUNK_BYTES:]
+        message = self._kind.FromString(raw)
+        return message, self.vector(message).data
+
+
+UPDATE = Envelope(pb.Update, "vector")
+STEP = Envelope(pb.Broadcast, "step.change")
+_SNAPSHOT = Envelope(pb.Broadcast, "snapshot.vector")
+_FEED = Envelope(pb.Feed, "rows")
 
 
 class Assembler:
@@ -62,7 +107,7 @@ class Assembler:
     def is_midway(self) -> bool:
         return self._buffer is not None
 
-    def add(self, data: bytes, remaining: int, limit: int) -> Payload | None:
+    def add(self, data: Payload, remaining: int, limit: int) -> Payload | None:
         """The whole payload once its last chunk has come."""
         total = self._filled + len(data) + remaining
         expected = total if self._buffer is None else len(self._buffer)
@@ -71,7 +116,8 @@ class Assembler:
             raise Refusal(Reason.WRONG_LENGTH)
         if self._buffer is None:
             if not remaining:
-                return data
+                # A copy of a view, which could begin at an address unfit for floats.
+                return bytes(data)
             self._buffer = np.empty(total, np.uint8).data
         self._buffer[self._filled : self._filled + len(data)] = data
         self._filled += len(data)
@@ -89,46 +135,41 @@ def read_call(message: pb.Call) -> Call:
     return Call(message.round, message.kind, message.key, message.phase, message.dense)
 
 
-def packet(message: pb.Broadcast | pb.Feed, payload: int = 0) -> Packet:
-    return Packet(message.SerializeToString(), payload)
-
-
 def step_packets(step: Step, size_changed: bool, checksum: int | None) -> list[Packet]:
     packets = []
-    for chunk in chunks(step.change):
-        message = pb.Step(change=chunk)
-        if not chunk.remaining:
-            message.MergeFrom(pb.Step(size=step.size if size_changed else None, checksum=checksum))
-        packets.append(packet(pb.Broadcast(step=message), len(chunk.data)))
+    for data, remaining in chunks(step.change):
+        ending = pb.Step(size=step.size if size_changed else None, checksum=checksum)
+        packets.append(
+            STEP.write(pb.Broadcast(step=None if remaining else ending), data, remaining)
+        )
     return packets
 
 
 def snapshot_packets(replica: Replica, mirror: Floats | None, accepted: int) -> Iterator[Packet]:
     vectors = replica.vectors | ({} if mirror is None else {"mirror": mirror})
     for position, (name, vector) in enumerate(vectors.items(), 1):
-        for chunk in chunks(vector.view(np.uint8).data):
+        for data, remaining in chunks(vector.view(np.uint8).data):
             message = pb.Snapshot(
                 name=name,
-                vector=chunk,
                 round=replica.round,
                 step_size=replica.step_size,
                 accepted_round=accepted,
-                last=position == len(vectors) and not chunk.remaining,
+                last=position == len(vectors) and not remaining,
             )
-            yield packet(pb.Broadcast(snapshot=message), len(chunk.data))
+            yield _SNAPSHOT.write(pb.Broadcast(snapshot=message), data, remaining)
 
 
 def feed_packets(round_number: int, feed: Feed) -> list[Packet]:
     extras = [vector for vector in (feed.base, feed.start) if vector is not None]
     matrix = np.vstack([feed.honest, *extras]) if extras else feed.honest
     packets = []
-    for chunk in chunks(matrix.ravel().view(np.uint8).data):
-        message = pb.Feed(round=round_number, rows=chunk)
-        if not chunk.remaining:
+    for data, remaining in chunks(matrix.ravel().view(np.uint8).data):
+        message = pb.Feed(round=round_number)
+        if not remaining:
             message.end, message.rule_seed = True, feed.rule_seed
             message.has_base, message.has_start = feed.base is not None, feed.start is not None
             message.slots.extend(feed.slots)
-        packets.append(packet(message, len(chunk.data)))
+        packets.append(_FEED.write(message, data, remaining))
     return packets
 
 

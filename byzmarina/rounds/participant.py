@@ -60,7 +60,7 @@ class _Pending(NamedTuple):
     call: Call
     payload: Payload
     state: State
-    buffers_before: Floats
+    buffers_before: Floats | None
 
 
 class Honest(Participant):
@@ -94,7 +94,8 @@ class Honest(Participant):
         if call.kind == Kind.REPORT:
             return self._report(replica)
         method, rng = self.method, generator(derive(self.secret, "samples", call.round))
-        buffers, state = self._objective.buffers(), dict(self._state)
+        buffers = self._objective.buffers() if self.task.buffer_size else None
+        state = dict(self._state)
         local = Local(
             self._objective,
             replica.x,
@@ -115,7 +116,8 @@ class Honest(Participant):
         if pending is None:
             return
         if pending.call.round != accepted_round:
-            self._objective.load_buffers(pending.buffers_before)
+            if pending.buffers_before is not None:
+                self._objective.load_buffers(pending.buffers_before)
             return
         self._state, self._accepted_round = pending.state, accepted_round
         if self.method.mirror_rate:

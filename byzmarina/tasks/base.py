@@ -46,9 +46,9 @@ class Objective(ABC):
 
     samples: int
 
-    @abstractmethod
     def place(self, vector: Floats) -> Array:
         """A host vector as the kind of array, and on the device, that this objective works on."""
+        return vector
 
     @abstractmethod
     def gradient(self, x: Array, batch: Batch) -> Array:

@@ -34,8 +34,12 @@ def train(out: Path, settings: dict[str, Any]) -> dict[str, Any]:
     return run(merge(common, settings), out, engine="inprocess", resume=True)
 
 
-def imbalanced_classes(axes: Axes, out: Path, images: str) -> None:
-    """Each class has half the images of the one before. Workers hold few classes. Nobody lies."""
+def imbalanced_classes(axes: Axes, out: Path, images: str, partition: str) -> None:
+    """Each class has half the images of the one before, and nobody lies.
+
+    A worker's gradient speaks of few classes: it is of one image, or the worker holds no others.
+    """
+    small = {"batch_size": 1, "step_size": 0.02} if partition == "iid" else {"step_size": 0.05}
     corpus = load_corpus(build_config({"task": {"name": "mlp", "data": images}}))
     assert corpus.train and corpus.test
     classes = corpus.train.classes
@@ -45,11 +49,11 @@ def imbalanced_classes(axes: Axes, out: Path, images: str) -> None:
     test = corpus.test.dense(np.arange(len(corpus.test.classes)), np.float32)
 
     for rule, size in [("mean", 1), ("median", 1), ("median", 4), ("krum", 1), ("krum", 4)]:
-        folder = out / f"imbalanced-{rule}-{size}"
+        folder = out / f"{partition}-{rule}-{size}"
         settings = {
             "cluster": {"workers": 24, "byzantine": 1},
-            "task": {"data": str(data), "partition": "by-label"},
-            "method": {"name": "sgd", "step_size": 0.05},
+            "task": {"data": str(data), "partition": partition},
+            "method": {"name": "sgd"} | small,
             "aggregator": defence(rule, size),
         }
         train(folder, settings)
@@ -58,11 +62,12 @@ def imbalanced_classes(axes: Axes, out: Path, images: str) -> None:
         guesses = (hidden @ model["2.weight"].T + model["2.bias"]).argmax(axis=1)
         recall = [np.mean(guesses[corpus.test.classes == c] == c) for c in range(10)]
         print(
-            f"imbalanced, {label(rule, size)}: {np.mean(recall):.1%}; by class", np.round(recall, 2)
+            f"{partition}, {label(rule, size)}: {np.mean(recall):.1%}; by class",
+            np.round(recall, 2),
         )
         axes.plot(recall, "o-" if size == 1 else "s--", label=label(rule, size))
     axes.set(
-        title="Imbalanced classes, no attacker",
+        title=f"Imbalanced classes, {partition}, no attacker",
         xlabel="class, from the largest",
         ylabel="test recall",
     )
@@ -84,36 +89,36 @@ def fat_tails(axes: Axes) -> None:
 
 
 def little_is_enough(axes: Axes, out: Path, images: str) -> None:
-    """25 slots, of which 5 run ALIE."""
-    for position, (method, step) in enumerate([("sgd", 0.1), ("momentum", 0.1)]):
-        defences, accuracies = [("mean", 1), ("krum", 1), ("krum", 2)], []
-        for rule, size in defences:
+    """25 slots, of which 5 run ALIE, against SGD. ALIE's own z is 0.25 here."""
+    strengths = [0.25, 0.5, 0.75, 1.0]
+    for rule, size in [("mean", 1), ("krum", 1), ("krum", 2)]:
+        accuracies = []
+        for z in strengths:
             settings = {
                 "cluster": {"workers": 25, "byzantine": 5},
                 "task": {"data": images},
-                "method": {"name": method, "step_size": step},
+                "method": {"name": "sgd", "step_size": 0.1},
                 "aggregator": defence(rule, size),
-                "attack": {"name": "alie", "z": 1.0},
+                "attack": {"name": "alie", "z": z},
             }
-            summary = train(out / f"alie-{method}-{rule}-{size}", settings)
-            print(f"ALIE, {method}, {label(rule, size)}: {summary['accuracy']:.1%}")
-            accuracies.append(summary["accuracy"])
-        axes.bar(np.arange(3) + 0.4 * position - 0.2, accuracies, 0.4, label=method)
-    axes.set_xticks(range(3), [label(*each) for each in defences])
-    axes.set(title="ALIE on a network", ylabel="test accuracy", ylim=(0, 1.1))
+            accuracies.append(train(out / f"alie-{z}-{rule}-{size}", settings)["accuracy"])
+        print(f"ALIE, {label(rule, size)}:", accuracies)
+        axes.plot(strengths, accuracies, "o-" if size == 1 else "s--", label=label(rule, size))
+    axes.set(title="ALIE on a network", xlabel="z", ylabel="test accuracy")
 
 
 def main(out: str, images: str = "/usr/share/datasets/fashion-mnist") -> None:
     folder = Path(out)
     folder.mkdir(parents=True, exist_ok=True)
-    figure = Figure((13, 3.8), layout="constrained")
-    panels = figure.subplots(1, 3)
-    imbalanced_classes(panels[0], folder, images)
-    fat_tails(panels[1])
-    little_is_enough(panels[2], folder, images)
+    figure = Figure((10, 7), layout="constrained")
+    panels = figure.subplots(2, 2).ravel()
+    imbalanced_classes(panels[0], folder, images, "iid")
+    imbalanced_classes(panels[1], folder, images, "by-label")
+    fat_tails(panels[2])
+    little_is_enough(panels[3], folder, images)
     for axes in panels:
         axes.legend(fontsize="small")
-    figure.savefig(folder / "bucketing.png", dpi=110)
+    figure.savefig(folder / "bucketing.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class History:
             packets += own
             if call.round != called_round:
                 missed = pb.Broadcast(step=pb.Step(missed=call_message(call)))
-                packets[-1] = packets[-1].followed_by(missed.SerializeToString())
+                packets[-1] = packets[-1].merged_with(missed.SerializeToString())
         return packets
 
     def _drop_oldest(self) -> None:

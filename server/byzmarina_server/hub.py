@@ -132,7 +132,7 @@ class Hub:
         if opening and (slot not in opening.held_back or slot in opening.feeds):
             self._call(session, opening)
             last = packets.pop() if packets else Packet(b"")
-            packets.append(last.followed_by(opening.call))
+            packets.append(last.merged_with(opening.call))
         return packets
 
     def receive(self, session: Session, answer: Payload | Reason, seconds: float) -> None:

@@ -13,7 +13,7 @@ from byzmarina.channel import SERVICE
 from byzmarina.errors import Reason, Refusal
 from byzmarina.settings import first_difference
 from byzmarina.tasks.base import Constants
-from byzmarina.wire import Assembler, Packet, agreement
+from byzmarina.wire import UPDATE, Assembler, Packet, agreement
 from byzmarina_proto import byzmarina_pb2 as pb
 from byzmarina_server.access import RateLimit, Tokens
 from byzmarina_server.gate import Context, Gate, header
@@ -139,19 +139,18 @@ class Service:
 
     def _take(self, session: Session, upload: Assembler, data: bytes) -> None:
         try:
-            update = pb.Update.FromString(data)
+            update, chunk = UPDATE.read(data)
         except DecodeError:
             self._lead.tally.count("up", session.slot, 0, len(data))
             raise Refusal(Reason.MALFORMED) from None
-        vector = update.vector
-        chunk, answers = vector.data, (update.round, update.kind)
+        answers = update.round, update.kind
         self._lead.tally.count("up", session.slot, len(chunk), len(data))
         if session.owes is None or answers != session.owes.exchange.call[:2]:
             if answers == session.last_answer:
                 raise Refusal(Reason.DUPLICATE)
             raise Refusal(Reason.STALE if update.round <= self._lead.round else Reason.WRONG_ROUND)
         limit = session.owes.exchange.layout.encoding(session.slot).limit
-        if (payload := upload.add(chunk, vector.remaining, limit)) is not None:
+        if (payload := upload.add(chunk, update.vector.remaining, limit)) is not None:
             self._hub.receive(session, payload, update.microseconds / 1e6)
 
     def _refuse_answer(self, session: Session, reason: Reason) -> None:

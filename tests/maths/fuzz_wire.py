@@ -39,13 +39,12 @@ def decode(choice, message):
     from byzmarina.errors import Refusal
     from byzmarina.methods import Call
     from byzmarina.rounds.exchange import Exchange, Layout
-    from byzmarina.wire import Assembler
-    from byzmarina_proto.byzmarina_pb2 import Update
+    from byzmarina.wire import UPDATE, Assembler
 
     encoding, dimension = encoding_for(choice)
     try:
-        vector = Update.FromString(message).vector
-        payload = Assembler().add(vector.data, vector.remaining, encoding.limit)
+        update, chunk = UPDATE.read(message)
+        payload = Assembler().add(chunk, update.vector.remaining, encoding.limit)
     except (DecodeError, Refusal):
         return False
     layout = Layout(dimension, encoding.codec.dtype, lambda slot: encoding)

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from byzmarina.errors import Refusal
-from byzmarina.wire import CHUNK_BYTES, Assembler, chunks
+from byzmarina.wire import CHUNK_BYTES, UPDATE, Assembler, chunks
+from byzmarina_proto import byzmarina_pb2 as pb
 
 
 @settings(max_examples=500)
@@ -32,7 +33,7 @@ def test_a_compression_bomb_is_refused():
 @pytest.mark.parametrize("size", [0, 5, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])
 def test_chunks_come_together_again(size):
     payload, assembler = (b"abc" * size)[:size], Assembler()
-    *partial, whole = (assembler.add(c.data, c.remaining, size) for c in chunks(payload))
+    *partial, whole = (assembler.add(*chunk, size) for chunk in chunks(payload))
     assert partial == [None] * len(partial)
     assert bytes(whole) == payload
 
@@ -48,3 +49,14 @@ def test_false_lengths_are_refused(pieces):
         assembler.add(bytes(size), remaining, 4 * CHUNK_BYTES)
     with pytest.raises(Refusal):
         assembler.add(bytes(pieces[-1][0]), pieces[-1][1], 4 * CHUNK_BYTES)
+
+
+@pytest.mark.parametrize("size", [0, 9, CHUNK_BYTES - 1, CHUNK_BYTES])
+def test_envelopes_are_plain_protobuf_both_ways(size):
+    data = (b"abc" * size)[:size]
+    whole = pb.Update(round=7, microseconds=3, vector=pb.CompressedVector(data=data, remaining=5))
+    written = UPDATE.write(pb.Update(round=7, microseconds=3), data, 5).data
+    assert pb.Update.FromString(written) == whole
+    for raw in (written, whole.SerializeToString()):
+        message, chunk = UPDATE.read(raw)
+        assert (message.round, message.vector.remaining, bytes(chunk)) == (7, 5, data)

@@ -80,8 +80,9 @@ def linear(train=DATA, **options):
 
 
 def start(task, slot=0, **options):
+    """Tensors, as on a GPU. test_devices.py shows that the CPU's arrays give the same."""
     objective = task.objective(slot, **options)
-    return objective, objective.place(task.initial())
+    return objective, torch.as_tensor(objective.place(task.initial()))
 
 
 def restored(task, model, x, buffers=None):

@@ -11,8 +11,9 @@ from typing import Any
 import grpc
 import numpy as np
 
+from byzmarina.channel import SERVICE
 from byzmarina.records import Status
-from byzmarina.wire import agreement
+from byzmarina.wire import STEP, agreement
 from byzmarina_proto import byzmarina_pb2 as pb
 from byzmarina_proto.byzmarina_pb2_grpc import ParameterServerStub
 from byzmarina_worker.follower import Drifted, Follower
@@ -59,7 +60,8 @@ class Client:
             if self._heard > began + 1:
                 backoff = FIRST_BACKOFF
             if backoff == FIRST_BACKOFF and not finish and not self._leaving.is_set():
-                log.info("slot %d: %s; trying again", self._request.slot, trouble)
+                news = f"waiting for {self.link.server}" if "to connect" in trouble else trouble
+                log.info("slot %d: %s", self._request.slot, news)
             self._leaving.wait(backoff * random.uniform(0.5, 1))
             backoff = min(2 * backoff, LONGEST_BACKOFF)
         return pb.Finish(status=Status.INTERRUPTED, message="stopped by a signal")
@@ -82,7 +84,7 @@ class Client:
             return None, "the model has drifted from the server's"
         except grpc.RpcError as error:
             self.link.raise_if_lasting(error)
-            return None, error.details()
+            return None, error.details() or ""
         except ValueError:
             # What gRPC raises for a call on the channel that `leave` has closed.
             if self._leaving.is_set():
@@ -101,9 +103,11 @@ class Client:
         with _computing:
             request = self.follower.begin_session(reply)
         self.open_streams(metadata, stack)
-        answers = _Answers(self.follower, stub.Pull(request, metadata=metadata))
+        # These two pass as bytes, for `Envelope` to read and write.
+        pull = self._channel.unary_stream(f"/{SERVICE}/Pull")
+        answers = _Answers(self.follower, pull(request.SerializeToString(), metadata=metadata))
         try:
-            stub.Push(answers, metadata=metadata)
+            self._channel.stream_unary(f"/{SERVICE}/Push")(answers, metadata=metadata)
         except grpc.RpcError as error:
             self.link.raise_if_lasting(error)
         finally:
@@ -111,17 +115,17 @@ class Client:
         return answers.outcome()
 
 
-class _Answers(Iterator[pb.Update]):
+class _Answers(Iterator[bytes]):
     """Push's requests. gRPC's sending thread reads Pull and computes, which saves a hand-over."""
 
-    def __init__(self, follower: Follower, broadcasts: Iterator[pb.Broadcast]) -> None:
+    def __init__(self, follower: Follower, broadcasts: Iterator[bytes]) -> None:
         self._updates = self._answer_all(follower, broadcasts)
         self._turn = threading.Lock()
         self._finish: pb.Finish | None = None
         self._error: Exception | None = None
         self._sending = True
 
-    def __next__(self) -> pb.Update:
+    def __next__(self) -> bytes:
         with self._turn:
             return next(self._updates)
 
@@ -134,19 +138,17 @@ class _Answers(Iterator[pb.Update]):
             raise self._error
         return self._finish
 
-    def _answer_all(
-        self, follower: Follower, broadcasts: Iterator[pb.Broadcast]
-    ) -> Iterator[pb.Update]:
+    def _answer_all(self, follower: Follower, broadcasts: Iterator[bytes]) -> Iterator[bytes]:
         # Overflow in a diverging run is for the server to report.
         np.seterr(all="ignore")
         try:
-            for message in broadcasts:
+            for message, change in map(STEP.read, broadcasts):
                 if message.HasField("finish"):
                     self._finish = message.finish
                     return
                 if self._sending:
                     with _computing:
-                        updates = follower.follow(message)
+                        updates = follower.follow(message, change)
                     yield from updates
         except Exception as error:
             # gRPC would log it and swallow it; `outcome` raises it on the caller's thread.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from byzmarina.methods import Call, Kind
 from byzmarina.records.worker_state import WorkerState
 from byzmarina.rounds.participant import Participant
 from byzmarina.rounds.replica import Replica, Step
-from byzmarina.wire import Assembler, chunks, read_call
+from byzmarina.wire import UPDATE, Assembler, chunks, read_call
 from byzmarina_proto import byzmarina_pb2 as pb
 
 _LONGEST_MICROSECONDS = 2**32 - 1
@@ -48,7 +49,7 @@ class Follower:
         checksum = self._first_checksum if self.replica.round == 0 else 0
         return pb.PullRequest(checksum=checksum, state_lost=self._state_lost)
 
-    def follow(self, message: pb.Broadcast) -> Iterator[pb.Update]:
+    def follow(self, message: pb.Broadcast, change: Payload) -> Iterator[bytes]:
         """Applies the message at once. Returns the chunks of the answer, if it calls for one."""
         self._state_lost = False
         if message.refused:
@@ -56,16 +57,15 @@ class Follower:
         if message.HasField("snapshot"):
             self._take_snapshot(message.snapshot)
         if message.HasField("step"):
-            self._take_step(message.step)
+            self._take_step(message.step, change)
         if not message.HasField("call"):
             return iter(())
         call, began = read_call(message.call), perf_counter()
         payload = self._answer(call)
         spent = min(int((perf_counter() - began) * 1e6), _LONGEST_MICROSECONDS)
-        return (
-            pb.Update(round=call.round, kind=message.call.kind, vector=chunk, microseconds=spent)
-            for chunk in (() if payload is None else chunks(payload))
-        )
+        head: dict[str, Any] = {"round": call.round, "kind": call.kind, "microseconds": spent}
+        pieces = () if payload is None else chunks(payload)
+        return (UPDATE.write(pb.Update(**head), *piece).data for piece in pieces)
 
     def _answer(self, call: Call) -> Payload | None:
         # An answer that no step has settled by now was to a round that the server abandoned.
@@ -77,8 +77,8 @@ class Follower:
             self._call = call
         return self.participant.answer(call, self.replica)
 
-    def _take_step(self, message: pb.Step) -> None:
-        change = self._incoming.add(message.change.data, message.change.remaining, self._limit)
+    def _take_step(self, message: pb.Step, chunk: Payload) -> None:
+        change = self._incoming.add(chunk, message.change.remaining, self._limit)
         if change is None:
             return
         call = read_call(message.missed) if message.HasField("missed") else self._call

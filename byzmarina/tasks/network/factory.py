@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -10,6 +10,7 @@ from byzmarina.config import Config
 from byzmarina.data.corpus import load_corpus
 from byzmarina.errors import UserError
 from byzmarina.plugins import import_object
+from byzmarina.tasks.base import Task
 from byzmarina.tasks.network.blame import Blame
 from byzmarina.tasks.network.built_in import file_data
 from byzmarina.tasks.network.randomness import EXCLUSIVE, seed_globals
@@ -18,9 +19,12 @@ from byzmarina.tasks.network.task import Data, NetworkTask
 from byzmarina.tasks.spec import TorchTask
 
 
-def user_task(config: Config) -> NetworkTask:
+def user_task(config: Config) -> Task:
     name = config.task.name
     factory = _import_factory(name)
+    if Task in getattr(factory, "__mro__", ()):
+        with Blame(name):
+            return cast(Task, factory(config))
     code = getattr(inspect.unwrap(factory), "__code__", None)
     blame = Blame(name, (code.co_filename, code.co_firstlineno) if code else None)
 

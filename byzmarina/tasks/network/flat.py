@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from byzmarina.arrays import Floats, to_host
+from byzmarina.arrays import Array, Floats, beside, to_host
 from byzmarina.config import MAX_DIMENSION
 from byzmarina.errors import UserError
 
@@ -19,6 +19,11 @@ State = list[dict[str, Any]]
 """The `__dict__` of each layer."""
 
 CPU = torch.device("cpu")
+
+
+def as_tensor(vector: Array) -> Tensor:
+    tensor: Tensor = vector if isinstance(vector, Tensor) else beside(torch.empty(0), vector)
+    return tensor
 
 
 class FlatModel:
@@ -43,7 +48,8 @@ class FlatModel:
         self._initial_state: State = [layer.__dict__ for layer in self._layers]
         self._buffer_places = self._find_buffers()
         self.buffer_size = sum(buffer.numel() for buffer in self._buffers(self._initial_state))
-        self._workspaces: dict[torch.device, tuple[Tensor, list[tuple[Tensor, Tensor]]]] = {}
+        self._workspaces: dict[Any, tuple[Array, list[tuple[Tensor, Tensor]]]] = {}
+        self._pointing_at: list[tuple[Tensor, Tensor]] | None = None
 
     def take_parameters(self) -> Floats:
         """Moves the trainable parameters, as the factory left them, out into one vector."""
@@ -51,15 +57,16 @@ class FlatModel:
         self.release()
         return vector
 
-    def load(self, x: Tensor, state: State) -> None:
+    def load(self, x: Array, state: State) -> None:
         """Makes the module that of `state` at a copy of x, on x's device.
 
         The copy is aligned the same way in every process, so that BLAS rounds the same way.
         """
         if (workspace := self._workspaces.get(x.device)) is None:
-            flat = torch.empty_like(x)
-            workspace = self._workspaces[x.device] = flat, self._views(flat)
-        workspace[0].copy_(x)
+            flat = torch.empty_like(as_tensor(x))
+            alike = flat if isinstance(x, Tensor) else flat.numpy()
+            workspace = self._workspaces[x.device] = alike, self._views(flat)
+        workspace[0][:] = x
         self._point_at(workspace[1], state)
 
     def borrow(self, x: Tensor, state: State) -> None:
@@ -70,6 +77,7 @@ class FlatModel:
 
     def release(self) -> None:
         """Leaves the module holding neither a vector nor a gradient."""
+        self._pointing_at = None
         for parameter in self.parameters:
             parameter.grad = None
             parameter.data = torch.zeros((), dtype=self.dtype).expand(parameter.shape)
@@ -117,8 +125,10 @@ class FlatModel:
         return trainable + [(p, values.to(flat.device)) for p, values in self._frozen]
 
     def _point_at(self, views: list[tuple[Tensor, Tensor]], state: State) -> None:
-        for parameter, view in views:
-            parameter.data = view
+        if views is not self._pointing_at:
+            for parameter, view in views:
+                parameter.data = view
+            self._pointing_at = views
         for layer, attributes in zip(self._layers, state, strict=True):
             object.__setattr__(layer, "__dict__", attributes)
 

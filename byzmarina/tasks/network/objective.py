@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from byzmarina.arrays import Floats, Indices, beside
+from byzmarina.arrays import Array, Floats, Indices, beside
 from byzmarina.errors import UserError
 from byzmarina.tasks.base import Batch, Objective
-from byzmarina.tasks.network.flat import State
+from byzmarina.tasks.network.flat import State, as_tensor
 from byzmarina.tasks.network.network import Network, measured_samples
 from byzmarina.tasks.network.randomness import EXCLUSIVE, seed_globals
 from byzmarina.tasks.network.sources import Source, cloned
@@ -31,29 +30,30 @@ class NetworkObjective(Objective):
         self._share = np.arange(source.size) if share is None else share
         self.samples = len(self._share)
         # Making a tensor also starts CUDA, before its generator is first seeded.
-        self._like = torch.empty(0, dtype=network.flat.dtype, device=device)
+        like = torch.empty(0, dtype=network.flat.dtype, device=device)
+        # On the CPU, vectors stay NumPy arrays, whose operations are far cheaper to call.
+        self._like = like.numpy() if device.type == "cpu" else like
         self._device = device
         self._state = network.flat.fork(device=device)
 
-    def place(self, vector: Floats) -> Tensor:
-        placed: Tensor = beside(self._like, vector).to(self._like.dtype)
-        return placed
+    def place(self, vector: Floats) -> Array:
+        return beside(self._like, vector)
 
-    def gradient(self, x: Tensor, batch: Batch) -> Tensor:
+    def gradient(self, x: Array, batch: Batch) -> Array:
         gradient = self._over_chunks(x, None, batch)
         if self._network.penalty:
             gradient += self._network.penalty.gradient(x)
         return gradient
 
-    def difference(self, x: Tensor, previous: Tensor, batch: Batch) -> Tensor:
+    def difference(self, x: Array, previous: Array, batch: Batch) -> Array:
         difference = self._over_chunks(x, previous, batch)
         if self._network.penalty:
             difference += self._network.penalty.difference(x, previous)
         return difference
 
-    def measure(self, x: Tensor) -> tuple[float, float]:
+    def measure(self, x: Array) -> tuple[float, float]:
         network, groups = self._network, measured_samples([self._share])
-        with network.evaluating(x, network.flat.fork(self._state, self._device)):
+        with network.evaluating(as_tensor(x), network.flat.fork(self._state, self._device)):
             value, accuracy = network.measure(self._source, groups, flip=self._flip)
         return value + network.penalty.value(x), math.nan if accuracy is None else accuracy
 
@@ -63,13 +63,13 @@ class NetworkObjective(Objective):
     def load_buffers(self, buffers: Floats) -> None:
         self._network.flat.write_buffers(self._state, buffers)
 
-    def _over_chunks(self, x: Tensor, previous: Tensor | None, batch: Batch) -> Tensor:
+    def _over_chunks(self, x: Array, previous: Array, batch: Batch) -> Array:
         """The batch's gradient of the loss at x, less that at `previous` if there is one."""
         if batch.weights is not None:
             raise UserError("method.sampling = 'importance' works only with the logistic task")
         network, indices = self._network, self._positions(batch)
 
-        def of_chunk(number: int, chunk: Indices) -> Tensor:
+        def of_chunk(number: int, chunk: Indices) -> Array:
             if self._source.draws_randomness:
                 seed_globals(batch.seed, 2 * number, self._device)
             data, stream = network.fetch(self._source, chunk, self._device), 2 * number + 1
@@ -78,7 +78,9 @@ class NetworkObjective(Objective):
             # Copies, so that BatchNorm learns once and a model may overwrite its input.
             scratch = network.flat.fork(self._state, self._device)
             before = self._loss_gradient(previous, scratch, cloned(data), batch.seed, stream)
-            return self._loss_gradient(x, self._state, data, batch.seed, stream).sub_(before)
+            change = self._loss_gradient(x, self._state, data, batch.seed, stream)
+            change -= before
+            return change
 
         first, *others = network.chunks(indices)
         with EXCLUSIVE, network.blame:
@@ -86,7 +88,9 @@ class NetworkObjective(Objective):
             if others:
                 total *= len(first) / len(indices)
             for number, chunk in enumerate(others, 1):
-                total.add_(of_chunk(number, chunk), alpha=len(chunk) / len(indices))
+                part = of_chunk(number, chunk)
+                part *= len(chunk) / len(indices)
+                total += part
         return total
 
     def _positions(self, batch: Batch) -> Indices:
@@ -96,12 +100,15 @@ class NetworkObjective(Objective):
         return self._share.repeat(2) if self.samples == 1 else self._share
 
     def _loss_gradient(
-        self, x: Tensor, state: State, data: Sequence[Any], seed: int, stream: int
-    ) -> Tensor:
+        self, x: Array, state: State, data: Sequence[Any], seed: int, stream: int
+    ) -> Array:
         network = self._network
         network.flat.load(x, state)
         if network.seeded:
             seed_globals(seed, stream, self._device)
         loss = network.forward(data, flip=self._flip)[0]
         parts = torch.autograd.grad(loss, network.flat.parameters, materialize_grads=True)
-        return torch.cat([(part.to_dense() if part.is_sparse else part).ravel() for part in parts])
+        dense = [part.to_dense() if part.is_sparse else part for part in parts]
+        if isinstance(x, np.ndarray):
+            return np.concatenate([part.numpy() for part in dense], axis=None)
+        return torch.cat([part.ravel() for part in dense])

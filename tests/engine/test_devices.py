@@ -1,0 +1,56 @@
+"""A GPU's vectors are tensors and the CPU's are arrays. Both must train the same model."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from benchmarks.cluster import Cluster
+from benchmarks.idle import Plain
+from byzmarina.methods import METHODS
+from byzmarina.tasks.network.objective import NetworkObjective
+from runs import config, table, train
+
+NETWORK = "task.name=networks:awkward task.normalize=false rounds=25 attack.name=bit-flip"
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"byrd-saga"}))
+def test_tensors_train_the_same_model_as_arrays(method, tmp_path, monkeypatch):
+    settings = NETWORK, f"device=cpu method.name={method} checkpoint.every_rounds=10"
+    train(tmp_path / "arrays", *settings)
+    monkeypatch.setattr(NetworkObjective, "place", lambda self, vector: torch.tensor(vector))
+    train(tmp_path / "tensors", *settings)
+    arrays, tensors = (load_file(tmp_path / n / "model.safetensors") for n in ("arrays", "tensors"))
+    for name, expected in arrays.items():
+        np.testing.assert_allclose(tensors[name], expected, rtol=1e-5, atol=1e-7)
+
+
+def test_a_network_with_buffers_learns_and_attackers_cannot_move_them(tmp_path):
+    summary = train(tmp_path, NETWORK, "rounds=400 attack.name=huge")
+    model = load_file(tmp_path / "model.safetensors")
+    assert summary["accuracy"] > 0.9
+    assert model["norm.num_batches_tracked"] == 400
+    assert (model["norm.running_var"] > 0).all() and abs(model["norm.running_mean"]).max() < 10
+
+
+def test_a_task_without_pytorch_plugs_in(tmp_path):
+    own = "task.name=benchmarks.idle:Plain task.options.dimension=5 task.normalize=false"
+    train(tmp_path, own, "method.name=sgd method.step_size=0.5 rounds=4")
+
+    gradient = Plain(config(own)).stored
+    np.testing.assert_allclose(
+        load_file(tmp_path / "model.safetensors")["weight"], -2 * gradient, 1e-6
+    )
+
+
+@needs_gpu
+@pytest.mark.parametrize("task", [f"{NETWORK} rounds=400", "method.name=byrd-saga rounds=400"])
+def test_cpu_and_cuda_workers_mix_without_drifting(task, tmp_path):
+    with Cluster(tmp_path, table(task, "attack.name=none")) as cluster:
+        cluster.start_server()
+        cluster.start_client(0, "--device=cuda:0", slots=3)
+        cluster.start_client(3, "--device=cpu", slots=2)
+        summary = cluster.summary()
+    assert summary["accuracy"] > 0.9
+    assert "snapshot" not in (cluster.out / "rounds.jsonl").read_text()
