@@ -61,7 +61,12 @@ def large_model() -> None:
     )
     idle_size = memory_over(changed(network, "rounds=1000000"), 10)[1]
     rows = []
-    for method in ("momentum", "byz-page method.p=0.5", "masked-momentum"):
+    for method in (
+        "momentum",
+        "byz-page method.p=0.5",
+        "byz-vr-marina-2 method.p=0.5",
+        "masked-momentum",
+    ):
         settings = changed(network, f"task.hidden=[7035,7035] method.name={method}")
         peak = memory_over(settings, 4)[1]
         vectors = (peak - idle_size) / (4 * LARGE)

@@ -14,8 +14,9 @@ from byzmarina.tasks.base import Batch, Evaluation, Objective
 
 
 def _stored(config: Config) -> Any:
+    """Different in each process, about a common mean, so that the objective falls."""
     rng = np.random.default_rng(os.getpid())
-    return rng.standard_normal(config.task.options["dimension"], np.float32)
+    return 1 + rng.standard_normal(config.task.options["dimension"], np.float32)
 
 
 class Plain(Task, Objective):

@@ -81,7 +81,8 @@ def compare(title: str, dense: Table, compressed: Table) -> None:
         accuracies = ", ".join(f"{lines[-1]['accuracy']:.1%}" for lines in runs)
         method = f"{settings['method']['name']}, step {settings['method']['step_size']}"
         rows.append([method, rounds, f"{to_target:,.1f}", accuracies, f"{in_all:,.1f}"])
-    saved = [f"{theirs / ours:.0f}×" for theirs, ours in zip(*costs, strict=True)]
+    ratios = [theirs / ours for theirs, ours in zip(*costs, strict=True)]
+    saved = [f"{ratio:.0f}×" if math.isfinite(ratio) else "–" for ratio in ratios]
     head = [title, "Rounds to 85%", "MB to 85%", "Final accuracy", "MB in all"]
     print_table(head, [*rows, ["Saving", "", saved[0], "", saved[1]]])
 

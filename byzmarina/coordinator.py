@@ -24,7 +24,7 @@ from byzmarina.rounds.reports import open_report, open_save, read_report
 from byzmarina.tasks import make_task
 from byzmarina.tasks.base import Constants, Evaluation
 from byzmarina.threads import limit_threads
-from byzmarina.tuning import Tuning, resolved, settle_constants, tune
+from byzmarina.tuning import TARGET_GAP, Tuning, resolved, settle_constants, tune
 
 DIVERGENCE_FACTOR = 100
 """A run has diverged when its objective has risen by this many times its start."""
@@ -258,9 +258,14 @@ class Coordinator:
         assert self.ending
         status, message = self.ending.status, self.ending.message
         objective, start = self.evaluation.objective, self.progress.initial_objective
-        optimum = self.task.optimum()
+        optimum, norm = self.task.optimum(), self.evaluation.gradient_norm
         if status is Status.COMPLETED and objective and start and objective > start:
             message = "the objective ended above its start; try a lower method.step_size"
+        elif status is Status.COMPLETED and 0 < self.tuning.stop_below <= (norm or 0):
+            message = (
+                f"the gap was not proved below {TARGET_GAP:g} in the rounds allowed; unscaled "
+                "features (see task.normalize) or workers whose data differs can cause that"
+            )
         return {
             "format": FORMAT,
             "status": status.value,

@@ -48,7 +48,7 @@ class InProcess:
         lead = self.coordinator
         self._states = [WorkerState(each, folder, lead.progress.run) for each in self._participants]
         for slot, participant in enumerate(self._participants):
-            if not self._states[slot].roll_back(lead.round):
+            if not self._states[slot].roll_back(lead.round) and lead.round:
                 lead.tally.note(f"slot {slot} lost its state, and starts it afresh")
             if (mirror := lead.center.mirror(slot)) is not None:
                 participant.adopt_mirror(mirror.copy())

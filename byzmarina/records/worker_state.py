@@ -20,7 +20,7 @@ class WorkerState:
             self._checkpoints.save(Checkpoint(round_number, self._participant.state(), {}))
 
     def roll_back(self, round_number: int) -> bool:
-        """Returns False if state that matters was lost, and had to be started afresh."""
+        """Returns False if state that matters was not there, and had to be started afresh."""
         saved = self._checkpoints and self._checkpoints.load(round_number)
         self._participant.restore(saved.arrays if saved else {})
-        return bool(saved) or round_number == 0 or not self._participant.has_state
+        return bool(saved) or not self._participant.has_state

@@ -86,7 +86,7 @@ class Service:
             slot = session.slot
             request, size = await self._gate.request(context, slot, pb.PullRequest)
             lead.tally.count("up", slot, 0, size)
-            if request.state_lost:
+            if request.state_lost and lead.round:
                 lead.tally.note(f"slot {slot} lost its state, and starts it afresh")
                 hub.mention(slot, "lost its state, and starts it afresh")
             if lead.round == 0 and request.checksum == hub.first_checksum:

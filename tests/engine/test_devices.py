@@ -17,7 +17,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - {"byrd-saga"}))
 def test_tensors_train_the_same_model_as_arrays(method, tmp_path, monkeypatch):
-    settings = NETWORK, f"device=cpu method.name={method} checkpoint.every_rounds=10"
+    # The two libraries break top-k's ties differently, and two classes give many ties.
+    untied = "compressor.name=rand-k" if "ef21" in method else ""
+    settings = NETWORK, untied, f"device=cpu method.name={method} checkpoint.every_rounds=10"
     train(tmp_path / "arrays", *settings)
     monkeypatch.setattr(NetworkObjective, "place", lambda self, vector: torch.tensor(vector))
     train(tmp_path / "tensors", *settings)
