@@ -102,12 +102,11 @@ def dirichlet() -> None:
 
 
 def cnn() -> None:
-    sides = []
-    for settings, steps in [(DENSE, (0.1, 0.2, 0.4)), (COMPRESSED, (0.05, 0.1, 0.2))]:
+    """The baseline's step is chosen on all the seeds, and ours on the first."""
+    sides, grids = [], [(DENSE, (0.2, 0.4, 0.8), SEEDS), (COMPRESSED, (0.2, 0.3, 0.45), SEEDS[:1])]
+    for settings, steps, seeds in grids:
         settings = changed(settings, "task.name=cnn output.evaluate_every=100")
-        step = best_step(
-            changed(settings, "output.evaluate_every=1000"), steps, final_error, SEEDS[:1]
-        )
+        step = best_step(changed(settings, "output.evaluate_every=1000"), steps, final_error, seeds)
         sides.append(changed(settings, f"method.step_size={step}"))
     compare("CNN", *sides)
 

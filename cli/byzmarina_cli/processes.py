@@ -15,8 +15,8 @@ from byzmarina.records import Status
 from byzmarina.records.folder import CONFIG
 from byzmarina.settings import load_config
 from byzmarina_cli import folders
+from byzmarina_cli.allocator import keep_freed_buffers
 from byzmarina_cli.supervised import Launcher
-from byzmarina_cli.system import tune_process
 
 
 def run(
@@ -52,7 +52,7 @@ def _interruptible() -> Iterator[None]:
 def party(supervisor: int | None) -> Iterator[Launcher | None]:
     """Sets up a server's or a worker's process. Under a launcher, errors go to that alone."""
     level = logging.INFO if supervisor is None else logging.WARNING
-    tune_process()
+    keep_freed_buffers()
     logging.basicConfig(format="%(message)s")
     for package in ("byzmarina_server", "byzmarina_worker"):
         logging.getLogger(package).setLevel(level)

@@ -153,7 +153,10 @@ def _with_target(batch: Any) -> Sequence[Any]:
 def moved(value: Any, device: torch.device, dtype: torch.dtype) -> Any:
     """Part of a batch on `device`, with its floating-point tensors as `dtype`."""
     if isinstance(value, torch.Tensor):
-        return value.to(device, dtype if value.is_floating_point() else None)
+        wanted = dtype if value.dtype.is_floating_point else value.dtype
+        return (
+            value if (value.device, value.dtype) == (device, wanted) else value.to(device, wanted)
+        )
     if hasattr(value, "to"):
         return value.to(device)
     return _mapped(value, lambda item: moved(item, device, dtype))
