@@ -6,6 +6,7 @@ from byzmarina.attacks import make_attack
 from byzmarina.config import Config
 from byzmarina.errors import UserError
 from byzmarina.methods import Call, Kind, Method, method_class
+from byzmarina.plugins import search_in
 
 
 def check_config(config: Config) -> None:
@@ -17,6 +18,7 @@ def check_config(config: Config) -> None:
 
 
 def check_workers_side(config: Config) -> None:
+    search_in(config.code)
     method_class(config.method.name).check(config)
     make_attack(config.attack, config.cluster.workers, config.cluster.byzantine)
     if config.compressor.name == "none" and config.compressor.bits:

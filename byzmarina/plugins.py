@@ -11,10 +11,31 @@ from byzmarina.errors import UserError, suggestion
 Part = TypeVar("Part")
 
 
-def search_in(folder: Path) -> None:
-    """Lets import paths name the modules in `folder`, which never shadow installed packages."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+_searched: list[str] = []
+
+
+def search_in(folder: str | None) -> None:
+    """Lets import paths name the modules in `folder`, which never shadow installed packages.
+
+    It takes the place of the folder before, whose modules are forgotten: two configs in one
+    process may each have a `model.py` of their own.
+    """
+    if folder is None or folder in _searched:
+        return
+    if _searched:
+        _forget(_searched.pop())
+    if folder not in sys.path:
+        sys.path.append(folder)
+        _searched.append(folder)
+
+
+def _forget(folder: str) -> None:
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    for name, module in list(sys.modules.items()):
+        own = str(Path(folder, name.partition(".")[0]))
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        if file == f"{own}.py" or file.startswith(f"{own}/"):
+            del sys.modules[name]
 
 
 def import_object(path: str, key: str) -> Any:

@@ -112,7 +112,7 @@ def build_config(given: Table, folder: Path = Path()) -> Config:
     if table["attack"].get("name", "none") == "none":
         table = merge(table, {"attack": {"count": 0}})
     config: Config = validate(Config, table, ())
-    plugins.search_in(Path(given["code"]))
+    plugins.search_in(config.code)
     return config
 
 

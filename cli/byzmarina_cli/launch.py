@@ -16,6 +16,7 @@ from typing import Any
 from byzmarina.config import Config
 from byzmarina.errors import UserError
 from byzmarina.observer import Observer
+from byzmarina.plugins import search_in
 from byzmarina.records.folder import CHECKPOINTS, read_summary
 from byzmarina.settings import to_toml
 from byzmarina.signals import on_stop_signals
@@ -67,6 +68,7 @@ class _Cluster:
 
     def start(self, resume: bool) -> None:
         config, groups = self._config, _groups(self._config)
+        search_in(config.code)
         (self._private / "config.toml").write_text(to_toml(config), encoding="utf-8")
         issue(self._private, config.cluster.workers, [], tls=config.cluster.tls)
         self._server = self._spawn(

@@ -46,6 +46,8 @@ def _interruptible() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         raise SystemExit(Status.INTERRUPTED.exit_code) from None
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager

@@ -3,6 +3,7 @@ import pytest
 from byzmarina.checks import check_config
 from byzmarina.errors import UserError
 from byzmarina.settings import load_config, to_toml
+from byzmarina_cli import api
 from runs import config
 
 
@@ -49,10 +50,25 @@ def test_paths_start_from_the_config_file_and_survive_being_written(tmp_path):
 
 
 def test_a_named_rule_gets_no_hidden_defence():
-    assert config("task.name=mlp").aggregator.pre
-    assert config("task.name=mlp aggregator.name=mean").aggregator.pre == []
+    assert config().aggregator.pre == ["bucketing"]
+    assert config("aggregator.name=mean").aggregator.pre == []
 
 
 def test_own_data_without_a_config_leaves_the_demo_behind():
     assert load_config(None).attack.name == "alie"
     assert load_config(None, ["task.data=mine.csv"]).attack.name == "none"
+
+
+def test_two_configs_in_one_process_each_get_the_module_beside_them(tmp_path):
+    configs = []
+    for name, body in [("zero", "0 * vectors[0]"), ("first", "vectors[0].copy()")]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "own_rule.py").write_text(
+            "from byzmarina.aggregators import Rule\n"
+            f"class Own(Rule):\n    def aggregate(self, vectors, f): return {body}\n"
+        )
+        configs.append(config(f"code={tmp_path / name} aggregator.name=own_rule:Own"))
+    zero, first = (
+        api.run(c, tmp_path / f"run-{i}", engine="inprocess") for i, c in enumerate(configs)
+    )
+    assert first["objective"] < zero["objective"] == zero["initial_objective"]

@@ -16,9 +16,9 @@ class Scripted:
             if action == "sleep":
                 time.sleep(float(seconds[0]))
             elif action == "die":
-                os.kill(os.getpid(), signal.SIGKILL)
+                signal.raise_signal(signal.SIGKILL)
             elif action == "freeze":
-                os.kill(os.getpid(), signal.SIGSTOP)
+                signal.raise_signal(signal.SIGSTOP)
             elif action == "drift":
                 local.x[0] += 1.0
         return super().vector(call, local)
