@@ -1,6 +1,6 @@
 """Socket bytes, up plus down, to a given accuracy: examples/fashion-mnist.toml against dense.
 
-Arguments choose among the parts: iid, dirichlet, cnn, slow_link and a9a.
+Arguments choose among the parts: iid, clipped, dirichlet, cnn, slow_link and a9a.
 """
 
 import math
@@ -91,6 +91,13 @@ def iid() -> None:
     compare("iid", fastest_dense(), COMPRESSED)
 
 
+def clipped() -> None:
+    """The baseline is also given the clipping that masked-momentum has by default."""
+    dense = changed(DENSE, "method.gradient_clip=1")
+    step = best_step(changed(dense, "rounds=400"), (0.8, 1.2, 1.6, 2.4), rounds_to_target, SEEDS)
+    compare("iid, both clipped", changed(dense, f"method.step_size={step}"), COMPRESSED)
+
+
 def dirichlet() -> None:
     split = "task.partition=dirichlet task.alpha=1 output.evaluate_every=50"
     step = best_step(changed(DENSE, split), (0.1, 0.2, 0.4, 0.8), final_error, SEEDS)
@@ -103,7 +110,7 @@ def dirichlet() -> None:
 
 def cnn() -> None:
     """The baseline's step is chosen on all the seeds, and ours on the first."""
-    sides, grids = [], [(DENSE, (0.2, 0.4, 0.8), SEEDS), (COMPRESSED, (0.2, 0.3, 0.45), SEEDS[:1])]
+    sides, grids = [], [(DENSE, (0.2, 0.4, 0.8), SEEDS), (COMPRESSED, (0.4, 0.7, 1.0), SEEDS[:1])]
     for settings, steps, seeds in grids:
         settings = changed(settings, "task.name=cnn output.evaluate_every=100")
         step = best_step(changed(settings, "output.evaluate_every=1000"), steps, final_error, seeds)
@@ -161,6 +168,6 @@ def a9a() -> None:
 
 
 if __name__ == "__main__":
-    for part in [iid, dirichlet, cnn, slow_link] + [a9a] * A9A.exists():
+    for part in [iid, clipped, dirichlet, cnn, slow_link] + [a9a] * A9A.exists():
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

@@ -74,6 +74,7 @@ class MethodConfig(Pluggable):
     large_batch: Annotated[int, Field(ge=1, le=10**8)] | None = None
     p: Fraction | Literal["auto", "paper"] = "auto"
     beta: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    gradient_clip: NonNegative = 0.0
     sampling: Literal["uniform", "importance"] = "uniform"
     rule_constant: Positive = 256 / 15
 

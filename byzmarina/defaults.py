@@ -13,6 +13,9 @@ DEMO: Table = {
 _LOGISTIC_DEFENCE: Table = {"name": "median", "pre": ["bucketing"]}
 _NETWORK_DEFENCE: Table = {"name": "caf"}
 _DEFENCE_OF: dict[str, Table] = {"byrd-saga": {"name": "geometric-median"}}
+# A rule's error grows with the honest gradients' spread, and on a network that error widens the
+# spread in turn. Clipping breaks the loop. The published methods stay as they were published.
+_NETWORK_SETTINGS_OF: dict[str, Table] = {"masked-momentum": {"gradient_clip": 1.0}}
 _COMPRESSOR_OF: dict[str, Table] = {
     "byz-vr-marina": {"name": "rand-k"},
     "byz-vr-marina-2": {"name": "rand-k"},
@@ -46,7 +49,7 @@ def dependent_defaults(given: Table) -> Table:
     return {
         "cluster": {"byzantine": byzantine},
         "task": {} if logistic else {"l2": 0.0, "dtype": "float32", "partition": "iid"},
-        "method": {"name": method},
+        "method": {"name": method} | ({} if logistic else _NETWORK_SETTINGS_OF.get(method, {})),
         "compressor": compression,
         "aggregator": defence,
         "attack": {"count": max(byzantine, 1) if attacked else 0},

@@ -59,9 +59,14 @@ class Local:
     batch: Batch
     full_batch: Batch
     """All samples, or `method.large_batch` of them."""
+    clip: float
 
     def gradient(self) -> Array:
-        return self.objective.gradient(self.x, self.batch)
+        """The batch's gradient, no longer than `method.gradient_clip` if that is set."""
+        gradient = self.objective.gradient(self.x, self.batch)
+        if self.clip:
+            gradient *= self.clip / ((gradient @ gradient) ** 0.5).clip(min=self.clip)
+        return gradient
 
     def full_gradient(self) -> Array:
         return self.objective.gradient(self.x, self.full_batch)
@@ -105,6 +110,11 @@ class Method(ABC):
                 f"compressor {config.compressor.name!r} is biased, and {config.method.name!r} has "
                 "no error feedback to make up for that; use method 'byz-ef21' or "
                 "'byz-ef21-momentum', or compressor 'rand-k'"
+            )
+        if config.method.gradient_clip and (cls.variance_reduced or cls.converges_linearly):
+            raise UserError(
+                f"method.gradient_clip would bias {config.method.name!r}, which needs exact "
+                "gradients; leave it out, or use a method such as 'momentum'"
             )
 
     # The worker half.

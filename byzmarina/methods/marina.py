@@ -67,6 +67,7 @@ class Page(Marina):
                 "'byz-page' is 'byz-vr-marina' without compression; "
                 "set compressor.name = 'none', or method.name = 'byz-vr-marina'"
             )
+        super().check(config)
 
 
 class Marina2(CoinMethod):

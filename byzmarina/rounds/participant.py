@@ -104,6 +104,7 @@ class Honest(Participant):
             state,
             self._accepted_round != call.round - 1,
             *self._sampler.draw(rng),
+            method.config.method.gradient_clip,
         )
         vector, encoding = method.vector(call, local), method.uplink(call, self.slot)
         feedback = method.error_feedback

@@ -171,3 +171,17 @@ def test_a_cluster_that_cannot_fit_in_memory_is_refused(tmp_path):
     with pytest.raises(UserError, match="1024 slots of 50,000,000 parameters need at least"):
         vast = "task.features=50000000 cluster.workers=1024"
         train(tmp_path / "run", f"task.data={tmp_path / 'data'}", vast)
+
+
+@pytest.mark.parametrize(("change", "holds"), [("", True), ("method.gradient_clip=0", False)])
+def test_clipping_holds_the_default_network_against_a_constant_vector(
+    change, holds, fashion_mnist, tmp_path
+):
+    studies = Path(__file__).parents[2] / "examples" / "studies"
+    summary = train(
+        tmp_path,
+        f"code={studies} attack.name=one_sided:Level cluster.workers=10 rounds=600",
+        f"task.name=mlp task.data={fashion_mnist} task.partition=dirichlet task.normalize=false",
+        f"output.evaluate_every=200 {change}",
+    )
+    assert (summary["status"] == "completed" and summary["accuracy"] > 0.7) == holds

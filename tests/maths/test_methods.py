@@ -59,6 +59,8 @@ def reference(name, settings):
             mask[slice(None) if coordinates is None else coordinates] = 1
             q = mask * D / mask.sum()
             delta = gradient(x, batch) - gradient(previous, batch)
+            clipped = gradient(x, batch)
+            clipped *= min(1, (settings.method.gradient_clip or np.inf) / np.linalg.norm(clipped))
             match name:
                 case "byz-vr-marina" | "byz-page":
                     rows[i] = gradient(x) if heads else g + q * delta
@@ -70,9 +72,9 @@ def reference(name, settings):
                     rows[i] = own[i] = h if number == 1 else own[i] + q * change
                     shift[i] = h
                 case "sgd":
-                    rows[i] = q * gradient(x, batch)
+                    rows[i] = q * clipped
                 case "momentum" | "masked-momentum":
-                    own[i] = BETA * own[i] + (1 - BETA) * gradient(x, batch)
+                    own[i] = BETA * own[i] + (1 - BETA) * clipped
                     rows[i] = q * own[i]
                 case "byrd-saga":
                     fresh = sample_gradients(x)
@@ -114,6 +116,8 @@ def reference(name, settings):
         "sgd compressor.name=rand-k compressor.shared=false",
         "momentum",
         "masked-momentum compressor.name=rand-k",
+        "masked-momentum compressor.name=rand-k method.gradient_clip=0.3",
+        "sgd method.gradient_clip=0.3",
         "byrd-saga",
         "br-diana compressor.shared=false",
         "byz-ef21",
