@@ -15,7 +15,7 @@ from byzmarina.records import Status
 from byzmarina.records.folder import CONFIG
 from byzmarina.settings import load_config
 from byzmarina_cli import folders
-from byzmarina_cli.allocator import keep_freed_buffers
+from byzmarina_cli.allocator import keep_freed_buffers, share_one_arena
 from byzmarina_cli.supervised import Launcher
 
 
@@ -83,6 +83,7 @@ def server(
 ) -> int:
     from byzmarina_server.serve import Site, serve
 
+    share_one_arena()
     if launcher:
         summary = serve(config, Site(out, credentials, host, resume, supervised=True), launcher)
         return Status(summary["status"]).exit_code
