@@ -100,7 +100,7 @@ def clipped() -> None:
 
 def dirichlet() -> None:
     split = "task.partition=dirichlet task.alpha=1 output.evaluate_every=50"
-    step = best_step(changed(DENSE, split), (0.1, 0.2, 0.4, 0.8), final_error, SEEDS)
+    step = best_step(changed(DENSE, split), (0.1, 0.2, 0.4, 0.8, 1.2), final_error, SEEDS)
     compare(
         "Dirichlet(1)",
         changed(DENSE, split, f"method.step_size={step}"),

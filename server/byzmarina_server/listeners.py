@@ -1,5 +1,6 @@
 """Opens the server's three ports: training, health and metrics."""
 
+import logging
 import resource
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,7 @@ def make_room_for(slots: int) -> None:
 
 def training_server(host: str, port: int, tls: Any | None) -> tuple[Any, int]:
     """Bound, with health and reflection, but not yet started."""
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_hang_up)
     server = grpc.aio.server(options=SERVER_OPTIONS)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
     names = [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -67,6 +69,11 @@ def serving_metrics(host: str, port: int, registry: CollectorRegistry) -> Iterat
     finally:
         # Stopping takes up to half a second, which nothing needs to wait for.
         Thread(target=stop, daemon=True).start()
+
+
+def _is_not_a_hang_up(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback for a peer that leaves just as a call's status is being sent."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 def _bind(server: Any, host: str, port: int, key: str, tls: Any | None) -> int:
