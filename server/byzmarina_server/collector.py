@@ -81,14 +81,19 @@ class Collector:
         def reached() -> bool:
             return exchange.has_quorum(to_come)
 
-        began = monotonic()
+        def missing() -> list[int]:
+            return [slot for slot in exchange.missing() if slot not in to_come]
+
+        began, is_connected = monotonic(), self._hub.is_connected
         await self._until(
             lambda: reached() or self._hopeless or bool(self._lead.ending), self._stall_timeout
         )
+        if self._hopeless and not reached():
+            # The survivors may be about to answer, and should not be named with the dead.
+            await self._until(lambda: not any(map(is_connected, missing())), CLOSING_SECONDS)
         if not reached():
-            missing = [slot for slot in exchange.missing() if slot not in to_come]
-            dead = [slot for slot in to_come if not self._hub.is_connected(slot)]
-            self._lead.stall(missing + dead, f" for {monotonic() - began:.0f} s")
+            dead = [slot for slot in to_come if not is_connected(slot)]
+            self._lead.stall(missing() + dead, f" for {monotonic() - began:.0f} s")
         return not self._lead.ending
 
     async def _grace(self, opening: Opening, group: range) -> None:
