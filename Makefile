@@ -30,7 +30,9 @@ test-peers: setup
 test-compose: setup
 	$(WITH_DOCKER) $(BIN)/pytest -q -m docker tests/deploy
 
+# The first line lets the helper install its tools, since the engine's network has no route out.
 test-kubernetes: setup
+	$(WITH_KUBERNETES) true
 	$(WITH_DOCKER) $(WITH_KUBERNETES) $(BIN)/pytest -q -m kubernetes tests/deploy
 
 lint: setup
