@@ -41,12 +41,16 @@ def memory_over(settings: Table, rounds: int) -> tuple[list[int], int]:
         return readings, 1024 * int(peak[1])
 
 
+def early_and_late_memory(dimension: int, rounds: int) -> tuple[float, float]:
+    """In the first and last fifth. A reading may fall anywhere within a round, so take medians."""
+    readings, _ = memory_over(idle(dimension, 10**9), rounds)
+    return median(readings[:10]), median(readings[-10:])
+
+
 def long_runs() -> None:
     rows = []
     for dimension, rounds in [(123, 20_000), (10**6, 1000)]:
-        readings, _ = memory_over(idle(dimension, 10**9), rounds)
-        # A reading may fall anywhere within a round, so compare medians.
-        early, late = median(readings[:10]), median(readings[-10:])
+        early, late = early_and_late_memory(dimension, rounds)
         sizes = f"{early / 1e6:.1f}", f"{late / 1e6:.1f}", f"{late / early - 1:+.1%}"
         rows.append([f"{dimension:,}", f"{rounds:,}", *sizes])
     print_table(["d", "Rounds", "First fifth, MB", "Last fifth, MB", "Change"], rows)

@@ -1,12 +1,9 @@
-from statistics import median
-
 import pytest
 
-from benchmarks.endurance import memory_over
-from benchmarks.runs import idle
+from benchmarks.endurance import early_and_late_memory
 
 
 @pytest.mark.slow
 def test_the_servers_memory_stays_flat_with_large_vectors():
-    readings, _ = memory_over(idle(10**6, 10**9), 1000)
-    assert median(readings[-10:]) < 1.05 * median(readings[:10])
+    early, late = early_and_late_memory(10**6, 1000)
+    assert late < 1.05 * early
