@@ -36,6 +36,7 @@ class MaskedMomentum(Momentum):
                 "'masked-momentum' draws one mask for all workers, so it needs compressor 'rand-k' "
                 "with shared = true; for other compressors use method 'momentum'"
             )
+        super().check(config)
 
     @property
     def blocks(self) -> int:
