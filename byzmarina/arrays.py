@@ -16,8 +16,12 @@ Array: TypeAlias = Any
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = Indices | slice | None
+"""Some coordinates of a vector, or None for all. A slice takes no memory and no copy to a GPU."""
 State: TypeAlias = dict[str, Array]
 """What a stage of a round keeps, by name. It is checkpointed without the stage's help."""
+
+HOST_PIECE, DEVICE_PIECE = 1 << 16, 1 << 24
 
 
 def namespace(array: Array) -> ModuleType:
@@ -44,9 +48,30 @@ def copy(array: Array) -> Array:
     return array.copy() if isinstance(array, np.ndarray) else array.clone()
 
 
-def take(array: Array, coordinates: Indices | None) -> Array:
-    """The given coordinates of a vector; None stands for all of them."""
-    return array if coordinates is None else array[beside(array, coordinates)]
+def index(array: Array, mask: Mask) -> Any:
+    """What selects the masked coordinates of `array`, to read or to write."""
+    if mask is None:
+        return slice(None)
+    return mask if isinstance(mask, slice) else beside(array, mask)
+
+
+def take(array: Array, mask: Mask) -> Array:
+    """A copy of the masked coordinates, or the vector itself if they are all."""
+    if mask is None:
+        return array
+    return copy(array[mask]) if isinstance(mask, slice) else array[beside(array, mask)]
+
+
+def pieces(array: Array, length: int) -> list[slice]:
+    """Cuts work on `length` values: on the host to fit the cache, on a GPU into few calls."""
+    size = HOST_PIECE if isinstance(array, np.ndarray) else DEVICE_PIECE
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def add_scaled(array: Array, factor: float, other: Array) -> None:
+    """array += factor·other, with no third vector of their length."""
+    for piece in pieces(array, len(array)):
+        array[piece] += factor * other[piece]
 
 
 def largest(array: Array, count: int) -> Indices:
@@ -56,12 +81,12 @@ def largest(array: Array, count: int) -> Indices:
     return np.sort(to_host(array.topk(count, sorted=False).indices))
 
 
-def add_at(array: Array, coordinates: Indices | None, values: Array) -> Array:
-    """A new vector: `array` with `values` added at the given coordinates."""
-    if coordinates is None:
+def add_at(array: Array, mask: Mask, values: Array) -> Array:
+    """A new vector: `array` with `values` added at the masked coordinates."""
+    if mask is None:
         return array + values
     result = copy(array)
-    result[beside(array, coordinates)] += values
+    result[index(array, mask)] += values
     return result
 
 

@@ -133,7 +133,7 @@ class Coalition:
             dtype=method.dtype,
             honest=feed.honest,
             slots=feed.slots,
-            coordinates=method.support(call),
+            coordinates=method.columns(call),
             dimension=method.dimension,
             seed=derive(self._secret, "attack", call.round),
             defence=defence,

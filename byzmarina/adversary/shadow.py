@@ -68,7 +68,7 @@ class Shadow:
     def _round(self, call: Call, feed: Feed) -> Round:
         method, cluster = self._method, self._method.config.cluster
         slots = [*feed.slots, *range(method.config.honest, cluster.workers)]
-        support = method.support(call)
+        support = method.columns(call)
         return Round(
             slots, cluster.byzantine, feed.rule_seed, support, method.dimension, cluster.workers
         )

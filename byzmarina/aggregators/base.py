@@ -101,6 +101,8 @@ class Rule(Stage):
     """Turns n vectors into one. A user's rule overrides `aggregate`."""
 
     uses_start: ClassVar[bool] = False
+    kept_vectors: ClassVar[tuple[str, ...]] = ("start",)
+    """The entries of the state that live where the rows do, and go there again on resuming."""
     breakdown: ClassVar[float] = 1 / 2
     """δmax: the share of Byzantine buckets up to which the default bucket size goes."""
 

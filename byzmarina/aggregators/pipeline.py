@@ -1,6 +1,7 @@
 """Pre-aggregators and a rule, put together from a config."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,7 +20,7 @@ from byzmarina.aggregators.host import DENSE_VALUES, HostRows
 from byzmarina.aggregators.measures import statistics
 from byzmarina.aggregators.recognition import Recognition
 from byzmarina.aggregators.rows import Ledger, NotFinite, Rows
-from byzmarina.arrays import Array, Floats, State, namespace, take
+from byzmarina.arrays import Array, Floats, State, namespace, take, to_host
 from byzmarina.config import AggregatorConfig, plugins
 from byzmarina.errors import UserError
 
@@ -52,8 +53,9 @@ _NOT_FINITE = "the rule was given a vector that is not finite"
 class Pipeline:
     """A whole defence. What it remembers of a run is passed to it as a state."""
 
-    def __init__(self, config: AggregatorConfig) -> None:
-        self.config = config
+    def __init__(self, config: AggregatorConfig, device: Any = None) -> None:
+        """Given a torch device, `defend` works there."""
+        self.config, self._device = config, device
         self.rule = plugins.lookup(config.name, RULES | STATEFUL_RULES, Rule, "aggregator.name")(
             config
         )
@@ -123,11 +125,11 @@ class Pipeline:
 
     def defend(self, rows: Floats, current: Round, state: State) -> Verdict:
         """One round of a run. All that the defence remembers is in `state`, changed in place."""
-        return self._on_host(rows, current, state, learn=True)
+        return self._on_matrix(rows, current, state, learn=True)
 
     def preview(self, rows: Floats, current: Round, state: State) -> Floats:
         """The aggregate that `defend` would give, leaving `state` as it is."""
-        aggregate: Floats = self._on_host(rows, current, state, learn=False).aggregate
+        aggregate: Floats = self._on_matrix(rows, current, state, learn=False).aggregate
         return aggregate
 
     def judge(self, rows: Rows, current: Round, state: State, *, learn: bool) -> Verdict:
@@ -174,11 +176,25 @@ class Pipeline:
             self.rule.judge(HostRows(matrix), current, {}, learn=True)
         statistics(matrix, matrix[0], n - 1)
 
-    def _on_host(self, rows: Floats, current: Round, state: State, *, learn: bool) -> Verdict:
+    def _on_matrix(self, rows: Floats, current: Round, state: State, *, learn: bool) -> Verdict:
+        rows = np.ascontiguousarray(rows)
+        placed = HostRows(rows) if self._device is None else self._on_device(rows, state)
         try:
-            return self.judge(HostRows(np.ascontiguousarray(rows)), current, state, learn=learn)
+            verdict = self.judge(placed, current, state, learn=learn)
         except NotFinite:
             raise UserError(_NOT_FINITE) from None
+        if self._device is None:
+            return verdict
+        return verdict._replace(aggregate=to_host(verdict.aggregate))
+
+    def _on_device(self, rows: Floats, state: State) -> Rows:
+        import torch
+
+        from byzmarina.aggregators.device import DeviceRows
+
+        for name in state.keys() & self.rule.kept_vectors:
+            state[name] = torch.as_tensor(state[name], device=self._device)
+        return DeviceRows(torch.as_tensor(rows, device=self._device))
 
     def _premixed(
         self, rows: Rows, f: int, seed: int, start: Array, slots: Sequence[int] | None

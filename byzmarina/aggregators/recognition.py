@@ -11,7 +11,7 @@ from byzmarina.aggregators.kernels.distance import UNIT
 from byzmarina.aggregators.reputation import KNEE, NAMED, Peers, Reputation
 from byzmarina.aggregators.rows import Mix, Rows
 from byzmarina.aggregators.spectral import filtered_weights
-from byzmarina.arrays import Array, Floats, Indices, State, namespace, take
+from byzmarina.arrays import Array, Floats, Indices, Mask, State, namespace, take
 from byzmarina.errors import UserError
 
 VARIANCE_RATE, FASTEST_VARIANCE_RATE = 0.02, 0.2
@@ -39,6 +39,7 @@ class Recognition(StatefulRule):
 
     commutes_with_translation = True
     pairwise = True
+    kept_vectors = ("variance", "detectors")
 
     def judge(self, rows: Rows, current: Round, state: State, *, learn: bool) -> Verdict:
         reputation = Reputation(state if learn else dict(state), current.workers)
@@ -70,7 +71,7 @@ class Recognition(StatefulRule):
         return Verdict(aggregate, None, state["scores"].copy(), reputation.suspects())
 
 
-def exposure(state: State, slot: int, coordinates: Indices | None) -> Exposure | None:
+def exposure(state: State, slot: int, coordinates: Mask) -> Exposure | None:
     """From the state of `recognition`, in the rows' own units. None until it has seen the slot."""
     if "rounds" not in state or slot >= len(state["rounds"]) or not state["rounds"][slot]:
         return None

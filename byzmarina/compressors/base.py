@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, Indices, take
+from byzmarina.arrays import Array, Floats, Mask, take
 from byzmarina.compressors.codecs import Codec, Payload, Raw
 from byzmarina.compressors.quantize import Quantized
 from byzmarina.config import CompressorConfig
@@ -18,7 +18,7 @@ class Encoding:
 
     codec: Codec
     count: int
-    coordinates: Indices | None = None
+    coordinates: Mask = None
     gain: float = 1.0
     """The factor that makes up for the coordinates left out."""
 
@@ -28,16 +28,25 @@ class Encoding:
 
     def unbiased(self, vector: Array, rng: np.random.Generator) -> Payload:
         """Q(vector), whose expectation is the vector."""
-        values = take(vector, self.coordinates)
+        values = self._sent(vector)
         return self.codec.encode(values if self.gain == 1 else values * self.gain, rng)
 
     def nearest(self, vector: Array) -> Payload:
         """C(vector), the closest thing that can be sent. It is biased but contractive."""
-        return self.codec.encode(take(vector, self.coordinates), None)
+        return self.codec.encode(self._sent(vector), None)
 
     def decode(self, payload: Payload) -> Floats:
         """The values at `coordinates`."""
         return self.codec.decode(payload, self.count)
+
+    def decode_beside(self, reference: Array, payload: Payload) -> Array:
+        """The same, as the kind and on the device of `reference`."""
+        return self.codec.decode_beside(reference, payload, self.count)
+
+    def _sent(self, vector: Array) -> Array:
+        """A shorter vector than the model is taken to be just the coordinates that are sent."""
+        is_cut = isinstance(self.coordinates, slice) and len(vector) == self.count
+        return vector if is_cut else take(vector, self.coordinates)
 
 
 class Compressor:

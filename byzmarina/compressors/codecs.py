@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, largest, take, to_host
+from byzmarina.arrays import Array, Floats, beside, largest, take, to_host
 from byzmarina.errors import Reason, Refusal
 
 Payload = bytes | memoryview
@@ -30,6 +30,10 @@ class Codec(ABC):
     @abstractmethod
     def decode(self, payload: Payload, count: int) -> Floats:
         """Exactly `count` values, perhaps not finite, or a `Refusal`."""
+
+    def decode_beside(self, reference: Array, payload: Payload, count: int) -> Array:
+        """The same values, as the kind and on the device of `reference`."""
+        return beside(reference, self.decode(payload, count))
 
 
 class Raw(Codec):

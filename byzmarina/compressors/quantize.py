@@ -1,16 +1,17 @@
 """Stochastic rounding to a few bits, entropy coded.
 
 Layout: the largest magnitude as one float; a byte for each block, giving its scale as a fraction
-of that; then the codes, packed several to a byte and Huffman coded as a raw DEFLATE stream.
+of that; then the codes, packed several to a byte and Huffman coded as a bare Zstandard frame.
+Only the scales and the packed codes pass between a GPU and the host.
 """
 
 import math
-import zlib
 from typing import Any
 
 import numpy as np
+import zstandard
 
-from byzmarina.arrays import Array, Floats, beside, namespace, to_host
+from byzmarina.arrays import HOST_PIECE, Array, Floats, beside, namespace, pieces, to_host
 from byzmarina.compressors.codecs import Codec, Payload
 from byzmarina.errors import Reason, Refusal
 
@@ -19,7 +20,17 @@ BLOCK = 128
 # Eight scales an octave, from square roots alone: unlike powers, they round alike on all machines.
 _EIGHTH = math.sqrt(math.sqrt(math.sqrt(0.5)))
 _FRACTIONS = np.cumprod([1.0] + [_EIGHTH] * 255)
-_RAW_DEFLATE = -zlib.MAX_WBITS
+_RISING = -_FRACTIONS[1:]
+_WINDOW_BITS = 17
+# Codes seldom repeat, so the search for repeats is as brief as it can be made.
+_CODING = zstandard.ZstdCompressionParameters(
+    format=zstandard.FORMAT_ZSTD1_MAGICLESS,
+    strategy=zstandard.STRATEGY_FAST,
+    min_match=7,
+    hash_log=6,
+    window_log=_WINDOW_BITS,
+    write_content_size=True,
+)
 
 
 class Quantized(Codec):
@@ -28,12 +39,15 @@ class Quantized(Codec):
     def __init__(self, dtype: np.dtype[Any], bits: int) -> None:
         super().__init__(dtype)
         self._levels: int = 2 ** (bits - 1) - 1
-        self._per_byte = 8 // bits
+        self._per_byte = per_byte = 8 // bits
         symbols = 2 * self._levels + 1
-        self._places = (symbols ** np.arange(self._per_byte)).astype(np.uint8)
+        places = symbols ** np.arange(per_byte)
+        # Read as one integer and multiplied by this, a byte's codes add up in the highest byte.
+        self._packer = int.from_bytes(bytes(places.tolist()), "big", signed=True)
         # Every byte decodes to codes within range, so none needs checking.
-        digits = np.arange(256)[:, None] // self._places % symbols
-        self._codes_of_byte = (digits - self._levels).astype(dtype)
+        self._codes_of_byte = (np.arange(256)[:, None] // places % symbols - self._levels).astype(
+            dtype
+        )
 
     @property
     def variance(self) -> float:
@@ -45,46 +59,73 @@ class Quantized(Codec):
         blocks, packed = self._sizes(count)
         return self.dtype.itemsize + blocks + packed + packed // 8 + 16
 
+    def peaks(self, grid: Array, count: int) -> Array:
+        """For each block, what its highest code stands for. Larger values are cut to that."""
+        return namespace(grid).amax(abs(grid), 1)
+
     def encode(self, values: Array, rng: np.random.Generator | None) -> Payload:
-        xp = namespace(values)
-        blocks, packed = self._sizes(len(values))
-        padded = xp.zeros(blocks * BLOCK, dtype=values.dtype, device=values.device)
-        padded[: len(values)] = values
-        grid = padded.reshape(blocks, BLOCK)
-
-        peaks = to_host(xp.amax(abs(grid), 1)).astype(self.dtype)
+        xp, (blocks, packed) = namespace(values), self._sizes(len(values))
+        parts = [(piece, as_blocks(values[piece])) for piece in pieces(values, len(values))]
+        peaks = xp.concatenate([self.peaks(grid, at.stop - at.start) for at, grid in parts])
+        peaks = to_host(peaks).astype(self.dtype, copy=False)
         top = peaks.max()
-        scales = np.searchsorted(-_FRACTIONS[1:], -peaks / (top or 1), "right").astype(np.uint8)
+        scales = _RISING.searchsorted(peaks / -(top or 1), "right").astype(np.uint8)
         steps = self._steps(top, scales)
-        grid /= beside(values, np.where(steps > 0, steps, 1))
-        grid += 0.5 if rng is None else beside(values, rng.random(grid.shape, np.float32))
-        codes = xp.clip(xp.floor(padded), -self._levels, self._levels) + self._levels
-        digits = xp.asarray(codes, dtype=xp.uint8)[: packed * self._per_byte]
-        words = sum(digits[i :: self._per_byte] * int(p) for i, p in enumerate(self._places))
+        steps = beside(values, np.where(steps > 0, steps, 1))
+        noise = None if rng is None else _noise(rng, parts[0][1])
 
-        coder = zlib.compressobj(wbits=_RAW_DEFLATE, strategy=zlib.Z_HUFFMAN_ONLY)
-        coded = coder.compress(to_host(words).data) + coder.flush()
+        words = xp.empty(blocks * BLOCK // self._per_byte, dtype=xp.uint8, device=values.device)
+        for piece, grid in parts:
+            first = piece.start // BLOCK
+            codes = grid / steps[first : first + len(grid)]
+            codes += 0.5 if noise is None else noise[: len(grid)]
+            part = self._packed(xp.floor(codes, out=codes).reshape(-1))
+            start = piece.start // self._per_byte
+            words[start : start + len(part)] = part
+        coded = zstandard.ZstdCompressor(compression_params=_CODING).compress(
+            to_host(words)[:packed].data
+        )
         return b"".join([top.tobytes(), scales.tobytes(), coded])
 
     def decode(self, payload: Payload, count: int) -> Floats:
-        blocks, packed = self._sizes(count)
+        values: Floats = self.decode_beside(_FRACTIONS, payload, count)
+        return values
+
+    def decode_beside(self, reference: Array, payload: Payload, count: int) -> Array:
+        xp, (blocks, packed) = namespace(reference), self._sizes(count)
         header = self.dtype.itemsize + blocks
         if len(payload) < header:
             raise Refusal(Reason.WRONG_LENGTH)
-        decoder = zlib.decompressobj(_RAW_DEFLATE)
-        try:
-            words = decoder.decompress(payload[header:], packed + 1)
-        except zlib.error:
-            raise Refusal(Reason.MALFORMED) from None
-        if len(words) != packed or not decoder.eof or decoder.unused_data:
-            raise Refusal(Reason.WRONG_LENGTH)
-
+        words = beside(reference, np.frombuffer(_unzipped(payload[header:], packed), np.uint8))
         top = np.frombuffer(payload, self.dtype, 1)[0]
         scales = np.frombuffer(payload, np.uint8, blocks, self.dtype.itemsize)
-        codes = self._codes_of_byte.take(np.frombuffer(words, np.uint8), axis=0)
-        values: Floats = codes.ravel()[:count]
-        values *= np.repeat(self._steps(top, scales), BLOCK)[:count]
-        return values
+        steps = beside(reference, self._steps(top, scales))
+        table = beside(reference, self._codes_of_byte)
+
+        values = xp.empty(blocks * BLOCK, dtype=table.dtype, device=table.device)
+        values[count:] = 0
+        by_word, by_block = values.reshape(-1, self._per_byte), values.reshape(-1, BLOCK)
+        for piece in pieces(values, count):
+            own = slice(piece.start // self._per_byte, -(-piece.stop // self._per_byte))
+            if xp is np:
+                table.take(words[own], 0, by_word[own], "clip")
+            else:
+                by_word[own] = table[words[own].long()]
+            own = slice(piece.start // BLOCK, -(-piece.stop // BLOCK))
+            by_block[own] *= steps[own]
+        return values[:count]
+
+    def _packed(self, codes: Array) -> Array:
+        xp, levels, width = namespace(codes), self._levels, 8 * self._per_byte
+        codes = xp.clip(codes, -levels, levels, out=codes)
+        digits = xp.asarray(codes, dtype=xp.int8).view(xp.uint8)
+        digits += levels
+        if width == 8:
+            return digits
+        whole = digits.view(getattr(xp, f"int{width}"))
+        whole *= self._packer
+        whole >>= width - 8
+        return whole
 
     def _sizes(self, count: int) -> tuple[int, int]:
         return -(-count // BLOCK), -(-count // self._per_byte)
@@ -95,9 +136,45 @@ class Quantized(Codec):
         return steps[:, None]
 
 
-def measure_groups(values: Array) -> tuple[Array, Array, Array]:
-    """Where each group of `BLOCK` values starts, how many it holds, and their root mean square."""
-    starts = np.arange(0, len(values), BLOCK)
-    counts = np.diff(starts, append=len(values))
-    squares = np.add.reduceat(np.square(values, dtype=np.float64), starts)
-    return starts, counts, np.sqrt(squares / counts)
+def as_blocks(values: Array) -> Array:
+    """A row for each `BLOCK` values, with zeros after the last. It may be a view."""
+    if missing := -len(values) % BLOCK:
+        xp = namespace(values)
+        values = xp.concatenate(
+            [values, xp.zeros(missing, dtype=values.dtype, device=values.device)]
+        )
+    return values.reshape(-1, BLOCK)
+
+
+def root_mean_squares(grid: Array, count: int) -> Array:
+    """Of each block of a grid that holds `count` values, in float64 so that none overflows."""
+    xp = namespace(grid)
+    wide = xp.asarray(grid, dtype=xp.float64)
+    squares = xp.einsum("ij,ij->i", wide, wide) / BLOCK
+    squares[-1] *= BLOCK / (count % BLOCK or BLOCK)
+    return xp.asarray(xp.sqrt(squares), dtype=grid.dtype)
+
+
+def _noise(rng: np.random.Generator, grid: Array) -> Array:
+    """Uniform numbers for a grid as large as this one.
+
+    Drawing costs more than all the rest, so they repeat after `HOST_PIECE`. The mean and the
+    variance of a rounding need only each number by itself to be uniform.
+    """
+    drawn = beside(grid, rng.random((min(len(grid), HOST_PIECE // BLOCK), BLOCK), np.float32))
+    repeats = -(-len(grid) // len(drawn))
+    return drawn if repeats == 1 else namespace(grid).tile(drawn, (repeats, 1))
+
+
+def _unzipped(frame: Payload, size: int) -> bytes:
+    """The size that the frame claims is checked first, since that much is allocated."""
+    try:
+        claimed = zstandard.get_frame_parameters(frame, format=_CODING.format).content_size
+        if claimed != size:
+            raise Refusal(Reason.WRONG_LENGTH)
+        reader = zstandard.ZstdDecompressor(
+            max_window_size=1 << _WINDOW_BITS, format=_CODING.format
+        )
+        return reader.decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError:
+        raise Refusal(Reason.MALFORMED) from None

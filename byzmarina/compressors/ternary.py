@@ -1,15 +1,30 @@
-"""Three values a coordinate, chosen for the least error rather than for no bias."""
+"""Three values a coordinate, chosen for a small error rather than for no bias."""
 
 from typing import Any
 
 import numpy as np
 
-from byzmarina.arrays import Array, to_host
+from byzmarina.arrays import Array, namespace, pieces
 from byzmarina.compressors.codecs import Payload
-from byzmarina.compressors.quantize import Quantized, measure_groups
+from byzmarina.compressors.quantize import Quantized, as_blocks, root_mean_squares
 
 DEAD_ZONE = 0.8
 """In root mean squares. 0.6 has the least error; this has a tenth more, in a tenth fewer bits."""
+CAP = 1.5
+
+
+class CappedTernary(Quantized):
+    """−1, 0 or 1, in a unit of at most `CAP` times each block's root mean square.
+
+    With the largest value as the unit, most would round to 0. Error feedback sends the rest later.
+    """
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        super().__init__(dtype, 2)
+
+    def peaks(self, grid: Array, count: int) -> Array:
+        caps = CAP * root_mean_squares(grid, count)
+        return namespace(grid).minimum(super().peaks(grid, count), caps)
 
 
 class FittedTernary(Quantized):
@@ -24,12 +39,14 @@ class FittedTernary(Quantized):
     def encode(self, values: Array, rng: np.random.Generator | None) -> Payload:
         if rng is not None:
             return super().encode(values, rng)
-        host = to_host(values)
-        sizes = abs(host)
-        starts, counts, typical = measure_groups(host)
-        cuts = np.minimum(DEAD_ZONE * typical, np.maximum.reduceat(sizes, starts))
-        # Written so that a NaN is kept, for the server to see.
-        kept = ~(sizes < np.repeat(cuts.astype(self.dtype), counts))
-        means = np.add.reduceat(sizes * kept, starts) / np.add.reduceat(kept, starts, dtype=int)
-        fitted = np.sign(host) * kept * np.repeat(means.astype(self.dtype), counts)
+        xp = namespace(values)
+        fitted = xp.empty_like(values)
+        for piece in pieces(values, len(values)):
+            grid, count = as_blocks(values[piece]), piece.stop - piece.start
+            sizes = abs(grid)
+            cuts = xp.minimum(DEAD_ZONE * root_mean_squares(grid, count), xp.amax(sizes, 1))
+            # Written so that a NaN is kept, for the server to see.
+            kept = ~(sizes < cuts[:, None])
+            means = (sizes * kept).sum(1) / kept.sum(1, dtype=grid.dtype)
+            fitted[piece] = (xp.sign(grid) * kept * means[:, None]).reshape(-1)[:count]
         return super().encode(fitted, None)

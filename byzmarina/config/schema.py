@@ -88,6 +88,8 @@ class Config(Section):
     seed: Whole | None = None
     rounds: Count | Literal["auto"] = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    aggregate_on_device: bool = False
+    """Whether the server's rule, and what it remembers, are on `device` too."""
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
     code: str | None = None
     """The folder in which import paths are also looked for: the config file's own by default."""

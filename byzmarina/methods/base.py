@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, Indices, State
+from byzmarina.arrays import Array, Floats, Indices, Mask, State
 from byzmarina.compressors import Encoding, Raw, compressor_class
 from byzmarina.config import Config
 from byzmarina.errors import UserError
@@ -31,6 +31,8 @@ class Method(ABC):
     """Whether workers need the previous model."""
     stateful = True
     """Whether a worker keeps anything in `Local.state`."""
+    moves_in_place = False
+    """Whether a masked step may overwrite `Local.x`, which the method must then never keep."""
     converges_linearly = False
     network_step = 0.1
     """The automatic step where the task's smoothness is unknown."""
@@ -117,16 +119,20 @@ class Method(ABC):
         stream = 0 if self.config.compressor.shared else 1 + slot
         return self._compressed(call.key, call.phase, stream)
 
-    def support(self, call: Call) -> Indices | None:
+    def support(self, call: Call) -> Mask:
         """The only coordinates on which the slots' vectors can differ; None for all."""
         if call.dense or self.estimator.spans_model or not self.config.compressor.shared:
             return None
         return self.uplink(call, 0).coordinates
 
+    def columns(self, call: Call) -> Indices | None:
+        """The support as rules and attacks are given it."""
+        mask = self.support(call)
+        return np.arange(*mask.indices(self.dimension)) if isinstance(mask, slice) else mask
+
     def width(self, call: Call) -> int:
         """The length of the vectors that the rule sees."""
-        support = self.support(call)
-        return self.dimension if support is None else len(support)
+        return self.dimension if self.support(call) is None else self.uplink(call, 0).count
 
     def downlink(self, call: Call) -> Encoding:
         if self.is_full(call):

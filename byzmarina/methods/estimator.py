@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, Indices, State
+from byzmarina.arrays import Array, Floats, Mask, State, index
 from byzmarina.compressors import Payload
 from byzmarina.methods.call import Call
 
@@ -90,10 +90,9 @@ class Estimator:
         if "downlink error" not in state:
             state["downlink error"] = np.zeros(self.method.dimension, self.method.dtype)
         error = state["downlink error"]
-        error[slice(None) if support is None else support] += direction
+        error[index(error, support)] += direction
         payload = encoding.nearest(error)
-        sent = slice(None) if encoding.coordinates is None else encoding.coordinates
-        error[sent] -= encoding.decode(payload)
+        error[index(error, encoding.coordinates)] -= encoding.decode(payload)
         return payload
 
     # In every replica.
@@ -102,8 +101,8 @@ class Estimator:
         return {"previous": x} if self.method.variance_reduced else {}
 
     def follow(
-        self, call: Call, change: Array, coordinates: Indices | None, shared: State
-    ) -> tuple[Array, Indices | None, State]:
+        self, call: Call, change: Array, coordinates: Mask, shared: State
+    ) -> tuple[Array, Mask, State]:
         """From a decoded step: the direction, its coordinates, and what is shared besides x."""
         previous = {"previous": shared["x"]} if self.method.variance_reduced else {}
         return change, coordinates, previous

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
-from byzmarina.arrays import Array, State, add_at, beside, copy
+from byzmarina.arrays import Array, State, add_at, copy
 from byzmarina.compressors import Encoding
 from byzmarina.compressors.ternary import FittedTernary
 from byzmarina.config import Config
@@ -44,7 +44,7 @@ class LocalSteps(LocalMethod, MaskedGradient):
 
     def message(self, call: Call, progress: Array, state: State) -> Array:
         encoding = self.uplink(call, 0)
-        sent = beside(progress, encoding.decode(encoding.nearest(progress)))
+        sent = encoding.decode_beside(progress, encoding.nearest(progress))
         state.update(lead=add_at(progress, encoding.coordinates, -sent), round=call.round)
         return progress
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, Indices, State, add_at, take
+from byzmarina.arrays import Array, Floats, Mask, State, add_at, take
 from byzmarina.compressors import Payload
 from byzmarina.config import Config
 from byzmarina.errors import UserError
@@ -60,8 +60,8 @@ class AggregateEstimator(_OnAggregate):
         return super().first_shared(x) | {"g": np.zeros_like(x)}
 
     def follow(
-        self, call: Call, change: Array, coordinates: Indices | None, shared: State
-    ) -> tuple[Array, Indices | None, State]:
+        self, call: Call, change: Array, coordinates: Mask, shared: State
+    ) -> tuple[Array, Mask, State]:
         g = change if self.method.is_full(call) else add_at(shared["g"], coordinates, change)
         return g, None, super().follow(call, change, coordinates, shared)[2] | {"g": g}
 

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from byzmarina.arrays import Array, to_host
-from byzmarina.compressors import Encoding, Payload
-from byzmarina.compressors.quantize import Quantized, measure_groups
+from byzmarina.arrays import Array, add_scaled, to_host
+from byzmarina.compressors import Encoding
+from byzmarina.compressors.quantize import Quantized
+from byzmarina.compressors.ternary import CappedTernary
 from byzmarina.methods.base import Method
 from byzmarina.methods.call import Call
 from byzmarina.methods.local import Local
@@ -17,19 +18,6 @@ SMALLEST_BLOCK = 512
 """Fewer coordinates than this would save little beside a message's own overhead."""
 FADING = 1.5
 """A gradient's weight falls by e to this power over a pass, since the model has moved on."""
-CAP = 1.5
-
-
-class CappedTernary(Quantized):
-    """−1, 0 or 1, in a unit of at most `CAP` times each group's root mean square.
-
-    With the largest value as the unit, most would round to 0. Error feedback sends the rest later.
-    """
-
-    def encode(self, values: Array, rng: np.random.Generator | None) -> Payload:
-        _, counts, typical = measure_groups(values)
-        caps = np.repeat((CAP * typical).astype(self.dtype), counts)
-        return super().encode(values.clip(-caps, caps), rng)
 
 
 class MaskedGradient(Method):
@@ -38,6 +26,8 @@ class MaskedGradient(Method):
     A worker sends its mean gradient since it last sent them, so no batch reaches a coordinate
     twice: `recognition` needs that. With any compressor but a shared `rand-k`, B is 1.
     """
+
+    moves_in_place = True
 
     @cached_property
     def _masked(self) -> bool:
@@ -60,10 +50,11 @@ class MaskedGradient(Method):
         if state:
             # Rounds that the worker missed count too, so what it kept through an outage fades.
             kept = math.exp(-FADING * (call.round - int(state["round"][0])) / self.blocks)
-            total += kept * state["total"]
+            add_scaled(total, kept, state["total"])
             weights += kept * to_host(state["weights"])
-        mean = total / float(weights[call.phase])
-        total[call.phase :: self.blocks], weights[call.phase] = 0, 0
+        block = slice(call.phase, None, self.blocks)
+        mean = total[block] / float(weights[call.phase])
+        total[block], weights[call.phase] = 0, 0
         state.update(total=total, weights=weights, round=np.array([call.round]))
         return mean
 
@@ -75,8 +66,8 @@ class MaskedGradient(Method):
     def compressed(self, key: int, phase: int, stream: int) -> Encoding:
         if not self._masked:
             return super().compressed(key, phase, stream)
-        block = np.arange(phase, self.dimension, self.blocks)
-        return Encoding(self.compressor.values, len(block), block)
+        count = len(range(phase, self.dimension, self.blocks))
+        return Encoding(self.compressor.values, count, slice(phase, self.dimension, self.blocks))
 
     def gain(self, call: Call) -> float:
         return self.blocks
@@ -90,4 +81,4 @@ class MaskedGradient(Method):
 
     @cached_property
     def _ternary(self) -> CappedTernary:
-        return CappedTernary(self.dtype, 2)
+        return CappedTernary(self.dtype)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, State, add_at, beside
+from byzmarina.arrays import Array, Floats, State, add_at
 from byzmarina.compressors import Payload
 from byzmarina.methods.call import Call
 from byzmarina.methods.estimator import Estimator
@@ -36,7 +36,7 @@ class MirrorEstimator(Estimator):
 
     def mirror_after(self, call: Call, slot: int, payload: Payload, mirror: Array) -> Array:
         encoding = self.method.uplink(call, slot)
-        row = beside(mirror, encoding.decode(payload))
+        row = encoding.decode_beside(mirror, payload)
         if not self.method.is_full(call):
             row = add_at(mirror, encoding.coordinates, row)
         return self._moved(mirror, row)

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from byzmarina.arrays import Floats, Indices, State, take
+from byzmarina.arrays import Floats, Mask, State, index, take
 from byzmarina.config import Config
 from byzmarina.errors import UserError
 from byzmarina.tasks.base import Task
@@ -14,7 +14,7 @@ class Estimate(NamedTuple):
     """A round's estimate of the gradient, which is zero outside its coordinates."""
 
     values: Floats
-    coordinates: Indices | None
+    coordinates: Mask
     """None for all."""
     span: float
     """A coordinate comes once in this many rounds, and `values` are as many times the gradient."""
@@ -25,6 +25,8 @@ class Optimizer:
 
     passes_through: ClassVar[bool] = False
     """Whether the direction is the estimate itself, so that workers can keep it up to date."""
+    vectors_kept: ClassVar[int] = 0
+    """How many vectors its state holds, for the check that a run fits in memory."""
 
     def __init__(self, config: Config, task: Task) -> None:
         self.config = config
@@ -51,7 +53,7 @@ class Optimizer:
         for name, part in own.items():
             if name not in state:
                 state[name] = np.zeros(self.dimension, values.dtype)
-            state[name][slice(None) if coordinates is None else coordinates] = part
+            state[name][index(values, coordinates)] = part
         return direction * span
 
 

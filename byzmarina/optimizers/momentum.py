@@ -20,6 +20,8 @@ EPSILON = 1e-6
 class Nesterov(Optimizer):
     """PyTorch's `SGD(momentum=beta1, nesterov=True)`."""
 
+    vectors_kept = 1
+
     def auto_step(self, plain: float, x: Floats) -> float:
         return plain * (1 - self.config.optimizer.beta1)
 
@@ -33,6 +35,8 @@ class Nesterov(Optimizer):
 
 class AdamW(Optimizer):
     """PyTorch's `AdamW`, with a relative ε. Its weight decay is `method.weight_decay`."""
+
+    vectors_kept = 3
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)

@@ -25,9 +25,8 @@ AUTOMATIC_KEYS = ("method.step_size", "method.p")
 
 # These may differ between the machines of a run, and between a run and its resumption.
 _LOCAL: dict[str, Any] = {
-    **dict.fromkeys(
-        ("rounds", "device", "threads", "code", "start_from", "checkpoint", "output"), True
-    ),
+    **dict.fromkeys(("device", "aggregate_on_device", "threads"), True),
+    **dict.fromkeys(("rounds", "code", "start_from", "checkpoint", "output"), True),
     "task": set(PATH_KEYS),
     "cluster": ClusterConfig.model_fields.keys()
     - {"workers", "byzantine", "participation", "sampling"},

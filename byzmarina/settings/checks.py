@@ -79,7 +79,8 @@ def check_fits_in_memory(method: Method, remembers_slots: bool) -> None:
     workers, dimension = method.config.cluster.workers, method.dimension
     first_round = Call(1, Kind.TRAIN, *method.draw(b"", 1, 1.0))
     mirrors = dimension * (method.estimator.spans_model + remembers_slots)
-    values = 2 * dimension + workers * (method.width(first_round) + mirrors)
+    own = 2 + optimizer_class(method.config.optimizer.name).vectors_kept
+    values = own * dimension + workers * (method.width(first_round) + mirrors)
     needed = values * method.dtype.itemsize
     memory = memory_limit()
     if needed > memory:

@@ -14,6 +14,8 @@ from byzmarina.tasks.base import Constants, Task
 TARGET_GAP = 1e-10
 MAX_AUTO_ROUNDS = 100_000
 DEFAULT_ROUNDS = 2000
+TRAINED_PER_EVALUATED = 3
+"""A sample costs a third as much to evaluate as to train on, so this keeps that to a tenth."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,11 @@ def settle_constants(config: Config, task: Task, reports: Iterable[Constants]) -
 
 
 def tune(
-    config: Config, method: Method, constants: Constants, adapt: Callable[[float], float] = float
+    config: Config,
+    method: Method,
+    constants: Constants,
+    adapt: Callable[[float], float] = float,
+    evaluated_samples: int = 0,
 ) -> Tuning:
     """`adapt` turns the automatic step of plain SGD into that of the run's optimizer."""
     settings = config.method
@@ -105,10 +111,19 @@ def tune(
 
     every = config.output.evaluate_every
     if every == "auto":
-        every = 50 if stop_below else max(1, rounds // (100 if bounded else 20))
+        times = 100 if bounded else _evaluations(config, rounds, evaluated_samples)
+        every = 50 if stop_below else max(1, rounds // times)
     return Tuning(
         step, p, rounds, every, full_batch, stop_below, constants.smoothness if bounded else 0.0
     )
+
+
+def _evaluations(config: Config, rounds: int, evaluated_samples: int) -> int:
+    """For a network. A run that chooses its best model, or stops early, gets the most."""
+    asked = config.cluster.workers * config.cluster.participation
+    trained = rounds * asked * config.local.steps * config.method.batch_size
+    affordable = trained / (TRAINED_PER_EVALUATED * max(evaluated_samples, 1))
+    return 20 if config.output.best or affordable >= 20 else 10 if affordable >= 10 else 5
 
 
 def theoretical_step(config: Config, constants: Constants, p: float, omega: float) -> float:

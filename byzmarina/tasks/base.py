@@ -145,6 +145,10 @@ class Task(ABC):
         """Where this process computes, such as "cpu" or "cuda:0 (NVIDIA A100)"."""
         return "cpu"
 
+    def evaluated_samples(self) -> int:
+        """How many samples one evaluation runs through the model, or 0 if that costs little."""
+        return 0
+
     def optimum(self) -> float | None:
         """f*, where it can be computed."""
         return None

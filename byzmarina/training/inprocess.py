@@ -92,7 +92,7 @@ class InProcess(Engine):
             for slot in exchange.cohort.slots:
                 exchange.submit(slot, SAVED if self._states[slot].save(call) else NOT_SAVED)
             return
-        # Replicas are never changed in place, so all the workers can read the server's.
+        # No step is taken meanwhile, so all the workers can read the server's replica.
         asked = exchange.cohort.slots
         replica = run.replica.placed(self._participants[asked[0]].place)
         held_back = [

@@ -20,7 +20,7 @@ from byzmarina.training.engine import Engine
 from byzmarina.training.exchange import Exchange
 from byzmarina.training.judge import Judge, Measured
 from byzmarina.training.observer import Observer
-from byzmarina.training.replica import Replica
+from byzmarina.training.replica import Overflow, Replica
 from byzmarina.training.reports import (
     logged_metrics,
     open_first_model,
@@ -103,7 +103,8 @@ class Loop:
         if self._progress.tuning is None:
             constants = settle_constants(config, run.task, reports)
             adapt = partial(run.stages.optimizer.auto_step, x=run.replica.x)
-            self._progress.tuning = tune(config, run.method, constants, adapt)
+            evaluated = run.task.evaluated_samples()
+            self._progress.tuning = tune(config, run.method, constants, adapt, evaluated)
         elif config.rounds not in ("auto", self._tuning.rounds):
             self._progress.tuning = replace(self._tuning, rounds=config.rounds, stop_below=0.0)
             self._progress.unimproved, self._progress.stopped_early = 0, None
@@ -122,8 +123,9 @@ class Loop:
         evaluated = call.round % tuning.evaluate_every == 0 or call.round == tuning.rounds
         measure = engine.watches_rounds or self._journal.logs(evaluated)
         work = partial(run.stages.close, exchange, run.replica, tuning, measure)
-        outcome = await engine.compute(work, self._step_seconds < BRIEF_SECONDS)
-        if not outcome.is_finite:
+        try:
+            outcome = await engine.compute(work, self._step_seconds < BRIEF_SECONDS)
+        except Overflow:
             run.ending = self._judge.diverged(call.round, "the model is no longer finite", tuning)
             return
         run.replica = outcome.replica
@@ -217,7 +219,7 @@ class Loop:
         """Shows the latest evaluation to all who may end the run for it."""
         run, measured = self._run, self._run.measured
         if self._judge.is_best(measured):
-            run.best = {"x": run.replica.x} | (
+            run.best = {"x": run.replica.shared().x} | (
                 {} if run.buffers is None else {"buffers": run.buffers}
             )
 

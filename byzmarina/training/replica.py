@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from byzmarina.arrays import Array, Floats, add_at, beside, to_host
+import numpy as np
+
+from byzmarina.arrays import Array, Floats, copy, index, to_host
 from byzmarina.compressors import Payload
 from byzmarina.methods import Call, Method
 
@@ -18,14 +20,19 @@ class Step(NamedTuple):
     size: float
 
 
-@dataclass(frozen=True)
+class Overflow(Exception):
+    """A step would have left the model not finite, and was not taken."""
+
+
+@dataclass
 class Replica:
-    """The model as one party holds it. It is never changed in place, so any thread may read it."""
+    """The model as one party holds it. Its successor may take its memory, unless it is shared."""
 
     vectors: dict[str, Array]
     """The model "x" and, if the method needs them, its "previous" value and the aggregate "g"."""
     round: int = 0
     step_size: float = 0.0
+    is_shared: bool = True
 
     @classmethod
     def starting_at(cls, x: Array, method: Method) -> Self:
@@ -41,17 +48,27 @@ class Replica:
     def checksum(self) -> int:
         return zlib.crc32(to_host(self.x).data)
 
-    def after(self, step: Step, method: Method) -> "Replica":
+    def shared(self) -> Self:
+        """Itself, for one who reads it while the run goes on."""
+        self.is_shared = True
+        return self
+
+    def after(self, step: Step, method: Method, *, checked: bool = False) -> "Replica":
         """x⁺ = x − γg. Products and sums are kept apart, so every device rounds them alike."""
-        encoding = method.downlink(step.call)
-        change = beside(self.x, encoding.decode(step.change))
-        direction, coordinates, vectors = method.estimator.follow(
+        encoding, x = method.downlink(step.call), self.x
+        change = encoding.decode_beside(x, step.change)
+        direction, mask, vectors = method.estimator.follow(
             step.call, change, encoding.coordinates, self.vectors
         )
-        decay = step.size * method.config.method.weight_decay
-        x = self.x * (1 - decay) if decay else self.x
-        move = direction * -step.size
-        if coordinates is None:
-            move += x
-        vectors["x"] = move if coordinates is None else add_at(x, coordinates, move)
-        return Replica(vectors, step.call.round, step.size)
+        kept, where = 1 - step.size * method.config.method.weight_decay, index(x, mask)
+        moved = direction * -step.size
+        moved += x[where] if kept == 1 else x[where] * kept
+        if checked and not np.isfinite(moved).all():
+            raise Overflow
+        if mask is not None:
+            x = x if method.moves_in_place and not self.is_shared else copy(x)
+            if kept != 1:
+                x *= kept
+            x[where] = moved
+        vectors["x"] = moved if mask is None else x
+        return Replica(vectors, step.call.round, step.size, is_shared=False)

@@ -3,12 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from byzmarina.aggregators import Pipeline, Round, Verdict, statistics
-from byzmarina.arrays import Floats, State, take
+from byzmarina.arrays import Floats, State, take, to_host
+from byzmarina.config import Config
 from byzmarina.methods import Call, Kind, Method
 from byzmarina.methods.estimator import Known
 from byzmarina.optimizers import Estimate, optimizer_class
@@ -40,7 +41,6 @@ class Outcome(NamedTuple):
     spread: Spread | None
     step: Step
     replica: Replica
-    is_finite: bool
 
 
 class Stages:
@@ -49,7 +49,7 @@ class Stages:
     def __init__(self, method: Method, task: Task, members: Members, secret: bytes) -> None:
         self.method = method
         self.estimator = method.estimator
-        self.defence = Pipeline(method.config.aggregator)
+        self.defence = Pipeline(method.config.aggregator, _device_of_defence(method.config))
         self.roster = Roster(method.config.cluster, members, self.defence, secret)
         self.optimizer = optimizer_class(method.config.optimizer.name)(method.config, task)
         self.states: dict[str, State] = {
@@ -86,14 +86,14 @@ class Stages:
         call, (slots, rows) = exchange.call, exchange.peek(but=self.method.config.attackers)
         start = self.states["defence"].get("start")
         if start is not None:
-            start = take(start, self.method.support(call))
+            start = to_host(take(start, self.method.support(call)))
         seed = self._seed("rule", call)
         return {
             slot: Feed(slots, rows, exchange.form.offset(slot), start, seed) for slot in attackers
         }
 
     def close(self, exchange: Exchange, replica: Replica, tuning: Tuning, measure: bool) -> Outcome:
-        """Takes the step that the answers call for."""
+        """Takes the step that the answers call for, or raises `Overflow`."""
         call, method, states = exchange.call, self.method, self.states
         f, support, (slots, rows) = exchange.byzantine, method.support(call), exchange.close()
         members, is_sample = self.roster.members, exchange.cohort.is_sample
@@ -101,7 +101,7 @@ class Stages:
             known = Known(call, states["estimator"], replica.vectors, tuning.smoothness)
             self.estimator.bound(slots, rows, is_sample, known)
         seed, count = self._seed("rule", call), len(members.standings)
-        current = Round(slots, f, seed, support, method.dimension, count)
+        current = Round(slots, f, seed, method.columns(call), method.dimension, count)
         if is_sample and self._is_safe:
             current = current._replace(among_all=members.byzantine)
         verdict = self.defence.defend(rows, current, states["defence"])
@@ -120,8 +120,7 @@ class Stages:
             call, direction, states["estimator"], replica.vectors, self._seed("rounding", call)
         )
         step = Step(call, change, tuning.step_at(call.round, method.config))
-        moved = replica.after(step, method)
-        return Outcome(slots, verdict, spread, step, moved, bool(np.isfinite(moved.x).all()))
+        return Outcome(slots, verdict, spread, step, replica.after(step, method, checked=True))
 
     def _spread(self, slots: list[int], rows: Floats, aggregate: Floats) -> Spread:
         config = self.method.config
@@ -132,3 +131,13 @@ class Stages:
 
     def _seed(self, purpose: str, call: Call) -> int:
         return derive(self._secret, purpose, call.round)
+
+
+def _device_of_defence(config: Config) -> Any:
+    """On a CPU the compiled kernels are faster than torch, so there it is None."""
+    if not config.aggregate_on_device:
+        return None
+    from byzmarina.tasks.device import resolve_device
+
+    device = resolve_device(config.device)
+    return None if device.type == "cpu" else device

@@ -268,4 +268,4 @@ class Hub:
             own["mirror"] = mirror.copy()
         if run.first_buffers is not None and not run.accepted_rounds[slot]:
             own["buffers"] = run.first_buffers
-        return snapshot_packets(run.replica, own, run.accepted_rounds[slot])
+        return snapshot_packets(run.replica.shared(), own, run.accepted_rounds[slot])

@@ -7,10 +7,13 @@ from safetensors.numpy import load_file
 
 from benchmarks.cluster import Cluster
 from benchmarks.idle import Plain
+from byzmarina.aggregators import Pipeline
+from byzmarina.aggregators.device import DeviceRows
 from byzmarina.methods import METHODS
 from byzmarina.methods.local_method import LocalMethod
 from byzmarina.tasks.network.objective import NetworkObjective
-from runs import config, table, train
+from byzmarina.training import stages
+from runs import config, model_bytes, table, train
 
 NETWORK = "task.name=networks:awkward task.normalize=false rounds=25 attack.name=bit-flip"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -30,6 +33,35 @@ def test_tensors_train_the_same_model_as_arrays(method, tmp_path, monkeypatch):
     arrays, tensors = (load_file(tmp_path / n / "model.safetensors") for n in ("arrays", "tensors"))
     for name, expected in arrays.items():
         np.testing.assert_allclose(tensors[name], expected, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("rule", ["recognition", "centered-clipping", "median"])
+def test_the_server_aggregates_on_a_device_and_resumes_there(rule, device, tmp_path, monkeypatch):
+    settings = (
+        "task.name=mlp task.data=digits task.normalize=false task.dtype=float64 attack.name=alie "
+        f"method.name=masked-gradient method.schedule=constant method.warmup=0 device=cpu "
+        f"compressor.name=rand-k compressor.ratio=0.5 method.step_size=0.01 aggregator.name={rule}"
+    )
+    train(tmp_path / "host", settings, "rounds=20")
+    kinds = set()
+    monkeypatch.setattr(stages, "_device_of_defence", lambda config: torch.device(device))
+    judge = Pipeline.judge
+    monkeypatch.setattr(
+        Pipeline, "judge", lambda s, rows, *a, **k: kinds.add(type(rows)) or judge(s, rows, *a, **k)
+    )
+    train(tmp_path / "device", settings, "rounds=10")
+    train(tmp_path / "device", settings, "rounds=20", resume=True)
+    assert kinds == {DeviceRows}
+    host, placed = (load_file(tmp_path / n / "model.safetensors") for n in ("host", "device"))
+    for name, expected in host.items():
+        np.testing.assert_allclose(placed[name], expected, atol=1e-6)
+
+
+def test_without_a_gpu_aggregating_on_the_device_changes_nothing(tmp_path):
+    for choice in ("true", "false"):
+        train(tmp_path / choice, f"device=cpu aggregate_on_device={choice}")
+    assert model_bytes(tmp_path / "true") == model_bytes(tmp_path / "false")
 
 
 def test_a_network_with_buffers_learns_and_attackers_cannot_move_them(tmp_path):

@@ -1,10 +1,11 @@
 import pytest
 
+from benchmarks.cluster import read_rounds
 from byzmarina.errors import UserError
 from byzmarina.settings import load_config, to_toml
 from byzmarina.settings.checks import check_config
 from byzmarina_cli import api
-from runs import config
+from runs import config, train
 
 
 @pytest.mark.parametrize(
@@ -75,3 +76,17 @@ def test_two_configs_in_one_process_each_get_the_module_beside_them(tmp_path):
         api.run(c, tmp_path / f"run-{i}", engine="inprocess") for i, c in enumerate(configs)
     )
     assert first["objective"] < zero["objective"] == zero["initial_objective"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "times"),
+    [
+        ("", 5),
+        ("method.batch_size=128", 10),
+        ("method.batch_size=256", 20),
+        ("output.best=accuracy", 20),
+    ],
+)
+def test_a_short_run_evaluates_less_often(settings, times, tmp_path):
+    train(tmp_path, "task.name=mlp task.data=digits task.normalize=false rounds=100", settings)
+    assert sum(line.get("objective") is not None for line in read_rounds(tmp_path)) == times

@@ -4,7 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from byzmarina.arrays import HOST_PIECE
 from byzmarina.compressors import compressor_class
+from byzmarina.compressors.quantize import Quantized
+from byzmarina.compressors.ternary import CappedTernary, FittedTernary
 from byzmarina.config import CompressorConfig
 from byzmarina.errors import Reason, Refusal
 
@@ -96,3 +99,37 @@ def test_tensors_give_the_same_bytes_as_arrays(device, name, bits):
         for v in (vector, torch.from_numpy(vector).to(device))
     )
     assert from_array == from_tensor
+
+
+LONG = 2 * HOST_PIECE + 301
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("bits", [2, 3, 4, 7])
+def test_a_long_tensor_is_coded_and_decoded_as_the_array_is(device, bits):
+    vector = np.random.default_rng(1).standard_t(3, LONG).astype(np.float32)
+    codec, tensor = Quantized(vector.dtype, bits), torch.from_numpy(vector).to(device)
+    payload = codec.encode(vector, np.random.default_rng(2))
+    assert codec.encode(tensor, np.random.default_rng(2)) == payload
+    decoded = codec.decode_beside(tensor, payload, LONG)
+    assert decoded.device == tensor.device
+    assert decoded.tolist() == codec.decode(payload, LONG).tolist()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", [CappedTernary, FittedTernary])
+def test_ternary_codecs_agree_on_tensors(device, kind):
+    vector = np.random.default_rng(1).normal(size=LONG)
+    codec = kind(vector.dtype)
+    ours, theirs = (codec.encode(v, None) for v in (vector, torch.from_numpy(vector).to(device)))
+    np.testing.assert_allclose(codec.decode(theirs, LONG), codec.decode(ours, LONG))
+
+
+def test_rounding_stays_unbiased_where_its_random_numbers_repeat():
+    rng, draws = np.random.default_rng(0), 60
+    vector, codec = rng.normal(size=LONG), Quantized(np.dtype(float), 2)
+    errors = (
+        np.array([codec.decode(codec.encode(vector, rng), LONG) for _ in range(draws)]) - vector
+    )
+    for part in np.array_split(errors, 3, axis=1):
+        assert (part.mean(axis=0) ** 2).mean() == pytest.approx((part**2).mean() / draws, rel=0.05)

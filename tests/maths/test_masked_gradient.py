@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from byzmarina.compressors.ternary import CappedTernary
 from byzmarina.methods import Call
-from byzmarina.methods.masked_gradient import FADING, CappedTernary, MaskedGradient
+from byzmarina.methods.masked_gradient import FADING, MaskedGradient
 from runs import config, model_bytes, train
 
 D = 2100
@@ -28,7 +29,7 @@ def test_each_block_gets_the_faded_mean_of_the_gradients_that_it_has_not_had(mis
         call = Call(number, 0, *ours.draw(b"", number, 1))
         local = SimpleNamespace(state=dict(state), gradient=lambda g=gradient: kind(g))
         block = ours.uplink(call, 0).coordinates
-        sent = ours.vector(call, local)[block]
+        sent = ours.vector(call, local)
         if number in missed:
             continue
         state = local.state
@@ -36,7 +37,7 @@ def test_each_block_gets_the_faded_mean_of_the_gradients_that_it_has_not_had(mis
             rounds.append(number)
         rounds, unsent[call.phase] = np.array(unsent[call.phase]), []
         expected = np.average(GRADIENTS[rounds - 1], 0, np.exp(FADING * rounds / 4))
-        assert block.tolist() == list(range((number - 1) % 4, D, 4))
+        assert list(range(D)[block]) == list(range((number - 1) % 4, D, 4))
         np.testing.assert_allclose(sent, expected[block], atol=1e-12)
         assert ours.span(call) == 4
 
@@ -48,7 +49,7 @@ def test_small_models_and_other_compressors_have_fewer_blocks():
 
 
 def test_the_capped_downlink_loses_less_than_a_third_of_what_it_is_given():
-    codec, values = CappedTernary(np.dtype(float), 2), GRADIENTS[0]
+    codec, values = CappedTernary(np.dtype(float)), GRADIENTS[0]
     lost = values - codec.decode(codec.encode(values, None), D)
     assert lost @ lost < 0.3 * (values @ values)
     assert not codec.decode(codec.encode(np.zeros(5), None), 5).any()

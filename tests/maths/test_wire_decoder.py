@@ -1,10 +1,13 @@
-import zlib
+import tracemalloc
 
+import numpy as np
 import pytest
-from fuzz_wire import SHAPES, decode, encoding_for, fuzz_one, valid_payload, wrapped
+import zstandard
+from fuzz_wire import SHAPES, decode, fuzz_one, valid_payload, wrapped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from byzmarina.compressors.quantize import Quantized
 from byzmarina.errors import Refusal
 from byzmarina.transport.messages import CHUNK_BYTES, UPDATE, Assembler, chunks
 from byzmarina_proto import byzmarina_pb2 as pb
@@ -24,10 +27,16 @@ def test_a_valid_update_is_accepted_but_not_a_byte_more_or_less(choice):
     assert not decode(choice, wrapped(payload + b"\0"))
 
 
-def test_a_compression_bomb_is_refused():
-    encoding, _ = encoding_for(len(SHAPES) - 1)
+@pytest.mark.parametrize("claims_a_size", [True, False])
+def test_a_compression_bomb_is_refused_unopened(claims_a_size):
+    codec = Quantized(np.dtype("float32"), 2)
+    frame = zstandard.ZstdCompressor(write_content_size=claims_a_size).compress(bytes(10**7))[4:]
+    tracemalloc.start()
     with pytest.raises(Refusal):
-        encoding.decode(bytes(11) + zlib.compress(bytes(10**7), wbits=-15))
+        codec.decode(bytes(5) + frame, 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**6
 
 
 @pytest.mark.parametrize("size", [0, 5, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])

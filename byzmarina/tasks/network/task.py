@@ -141,6 +141,10 @@ class NetworkTask(Task):
         self._baseline = found.constant_accuracy, found.constant_loss
         return Evaluation(value, gradient_norm, metrics.pop("accuracy", found.accuracy), metrics)
 
+    def evaluated_samples(self) -> int:
+        own = sum(map(len, self._measured)) if self.has_training_data else 0
+        return own + (self._test.size if self._test else 0)
+
     def shortfall(self, evaluation: Evaluation) -> str:
         (share, constant), accuracy = self._baseline, evaluation.accuracy
         loss = evaluation.metrics.get("test_loss", evaluation.objective)
