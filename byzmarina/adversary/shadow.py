@@ -5,8 +5,8 @@ from copy import deepcopy
 import numpy as np
 
 from byzmarina.aggregators import Pipeline, Round
-from byzmarina.aggregators.recognition import VARIANCE_FLOOR, Recognition, exposure
-from byzmarina.arrays import Floats, State, take
+from byzmarina.aggregators.recognition import Recognition, exposure
+from byzmarina.arrays import Floats, State
 from byzmarina.attacks import Detectors
 from byzmarina.methods import Call, Method
 from byzmarina.training.feed import Feed
@@ -45,19 +45,9 @@ class Shadow:
 
     def detectors(self, call: Call) -> Detectors | None:
         """Those of `recognition`, once it has any. A slot that it has not seen has zeros."""
-        method, state = self._method, self._state
-        if not isinstance(self._pipeline.rule, Recognition) or "variance" not in state:
-            return None
-        workers, support = method.config.cluster.workers, method.support(call)
-        directions = np.zeros((workers, method.width(call)), method.dtype)
-        spreads, threshold = np.zeros(workers), 0.0
-        for slot in range(workers):
-            if seen := exposure(state, slot, support):
-                directions[slot], spreads[slot] = seen.detector, seen.noise
-                threshold = seen.threshold
-        deviations = np.sqrt(np.maximum(take(state["variance"], support), VARIANCE_FLOOR))
-        scores, energies = state["signal"].copy(), state["energy"].copy()
-        return Detectors(directions, spreads, scores, threshold, deviations, energies)
+        recognises = isinstance(self._pipeline.rule, Recognition)
+        seen = exposure(self._state, self._method.support(call)) if recognises else None
+        return Detectors(*seen) if seen else None
 
     def state(self) -> State:
         return deepcopy(self._state)

@@ -3,15 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from byzmarina.aggregators import threads
 from byzmarina.aggregators.kernels import detection
+from byzmarina.aggregators.kernels.detection import BUCKETS
 from byzmarina.arrays import Array, Floats, Indices, beside, to_host
 
 CHUNK_VALUES = 2**24
 """On a device, this many values of the matrix are worked on at a time."""
+
+
+class Measures(NamedTuple):
+    """What one pass over the whitened rows zⱼ finds."""
+
+    responses: Floats
+    """⟨detector i, zⱼ⟩."""
+    gram: Floats
+    """⟨zᵢ, zⱼ⟩."""
+    sketches: Floats
+    """Each zⱼ with secret signs, summed into a few buckets. That about keeps inner products."""
 
 
 @dataclass
@@ -32,11 +45,8 @@ class Detectors(ABC):
     coordinates: Indices | None
 
     @abstractmethod
-    def respond(self, shares: Floats, rate: float, floor: float) -> tuple[Floats, Floats]:
-        """Moves the variance by `rate` towards floor + Σ shares[i]·uᵢ².
-
-        Then returns ⟨detector i, zⱼ⟩ and ⟨zᵢ, zⱼ⟩, for all pairs of rows.
-        """
+    def respond(self, shares: Floats, rate: float, floor: float, secret: int) -> Measures:
+        """Moves the variance by `rate` towards floor + Σ shares[i]·uᵢ², and then measures."""
 
     @abstractmethod
     def learn(self, steps: Floats) -> None:
@@ -46,17 +56,22 @@ class Detectors(ABC):
 class HostDetectors(Detectors):
     """On NumPy arrays, by compiled kernels."""
 
-    def respond(self, shares: Floats, rate: float, floor: float) -> tuple[Floats, Floats]:
+    def respond(self, shares: Floats, rate: float, floor: float, secret: int) -> Measures:
         n, parts = len(self.rows), threads.shares(self.rows.size)
-        sums, update = np.zeros((parts, 2, n, n)), (shares, rate, floor)
+        sums, update = np.zeros((parts, 2, n, n)), (shares, rate, floor, secret)
+        spread = np.zeros((parts, n, BUCKETS + detection.COLUMNS), self.rows.dtype)
 
         def work(part: int, first: int, last: int) -> bool:
-            detection.respond(self.rows, first, last, *self._arguments(), update, sums[part])
+            own = sums[part], spread[part]
+            detection.respond(self.rows, first, last, *self._arguments(), update, *own)
             return True
 
         threads.split(work, self.rows.shape[1], parts)
         responses, gram = sums.sum(axis=0)
-        return responses, np.where(np.tri(n, dtype=bool), gram.T, gram)
+        sketches = spread.sum(axis=0) if parts > 1 else spread[0]
+        sketches[:, : detection.COLUMNS] += sketches[:, BUCKETS:]
+        gram = np.where(np.tri(n, dtype=bool), gram.T, gram)
+        return Measures(responses, gram, sketches[:, : min(len(self.variance), BUCKETS)])
 
     def learn(self, steps: Floats) -> None:
         n = len(steps)
@@ -76,17 +91,20 @@ class HostDetectors(Detectors):
 
 
 class DeviceDetectors(Detectors):
-    """On torch tensors, where they are. Only n × n numbers reach the host."""
+    """On torch tensors, where they are. Only n × n numbers and the sketches reach the host."""
 
-    def respond(self, shares: Floats, rate: float, floor: float) -> tuple[Floats, Floats]:
+    def respond(self, shares: Floats, rate: float, floor: float, secret: int) -> Measures:
         responses = gram = 0
+        sketches = self.rows.new_zeros((len(self.rows), min(len(self.variance), BUCKETS)))
         for slots, coordinates, deviations in self._chunks():
             old, new = self.variance[coordinates], floor + self._placed(shares) @ deviations**2
             self.variance[coordinates] = old.lerp(new, rate).where(old > 0, new)
             z = deviations * self.variance[coordinates].rsqrt()
             responses += (self.weights[slots, coordinates] @ z.T).double()
             gram += (z @ z.T).double()
-        return to_host(responses), to_host(gram)
+            signed = z * detection.secret_signs(coordinates, secret)
+            sketches.index_add_(1, coordinates % BUCKETS, signed)
+        return Measures(to_host(responses), to_host(gram), to_host(sketches))
 
     def learn(self, steps: Floats) -> None:
         for slots, coordinates, deviations in self._chunks():

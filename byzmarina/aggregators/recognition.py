@@ -11,7 +11,7 @@ from byzmarina.aggregators.kernels.distance import UNIT
 from byzmarina.aggregators.reputation import KNEE, NAMED, Peers, Reputation
 from byzmarina.aggregators.rows import Mix, Rows
 from byzmarina.aggregators.spectral import filtered_weights
-from byzmarina.arrays import Array, Floats, Indices, Mask, State, namespace, take
+from byzmarina.arrays import Array, Floats, Indices, Mask, State, index, namespace, take
 from byzmarina.errors import UserError
 
 VARIANCE_RATE, FASTEST_VARIANCE_RATE = 0.02, 0.2
@@ -21,14 +21,14 @@ VARIANCE_FLOOR = 0.01
 
 
 class Exposure(NamedTuple):
-    """What an attacker that could read the server's memory would know of its own slot."""
+    """What attackers that could read the server's memory would know. See `attacks.Detectors`."""
 
-    detector: Floats
-    """The slot's response to a row is its product with this, less the others' median product."""
-    noise: float
-    """Responses are measured in this, or in the round's own noise if that is more."""
-    score: float
+    directions: Floats
+    spreads: Floats
+    scores: Floats
     threshold: float
+    deviations: Floats
+    energies: Floats
 
 
 class Recognition(StatefulRule):
@@ -71,16 +71,18 @@ class Recognition(StatefulRule):
         return Verdict(aggregate, None, state["scores"].copy(), reputation.suspects())
 
 
-def exposure(state: State, slot: int, coordinates: Mask) -> Exposure | None:
-    """From the state of `recognition`, in the rows' own units. None until it has seen the slot."""
-    if "rounds" not in state or slot >= len(state["rounds"]) or not state["rounds"][slot]:
+def exposure(state: State, coordinates: Mask) -> Exposure | None:
+    """From the state of `recognition`, in the rows' own units. None until it has learnt."""
+    if "variance" not in state or not state["rounds"].any():
         return None
-    variance = np.maximum(take(state["variance"], coordinates), VARIANCE_FLOOR)
+    deviations = np.sqrt(np.maximum(take(state["variance"], coordinates), VARIANCE_FLOOR))
     return Exposure(
-        take(state["detectors"][slot], coordinates) / np.sqrt(variance),
-        float(state["noise"][slot] / state["scale"][0]),
-        float(state["scores"][slot]),
+        state["detectors"][:, index(deviations, coordinates)] / deviations,
+        state["noise"] / state["scale"][0],
+        state["signal"].copy(),
         float(state["threshold"][0]),
+        deviations,
+        state["energy"].copy(),
     )
 
 
@@ -116,6 +118,7 @@ def _make_room(state: State, current: Round, like: Array) -> None:
     if "variance" not in state:
         state.update(variance=zeros(d), detectors=zeros(0, d))
         state.update(passes=np.zeros(1), scale=np.zeros(1))
+    state.setdefault("secret", np.array([current.seed % 2**63]))
     detectors = state["detectors"]
     # The kernels check no bounds.
     for vectors in (state["variance"], detectors):
@@ -163,13 +166,16 @@ def _observe(
     rate = max(min(VARIANCE_RATE / share, FASTEST_VARIANCE_RATE), 1 / max(state["passes"][0], 1))
     # A site with features of its own would stand out the more, the less it counted in the variance.
     counts = np.minimum(KNEE / reputation.excess(peers)[detectors.slots], 1) ** 9
-    responses, gram = detectors.respond(counts / counts.sum(), float(rate), VARIANCE_FLOOR)
+    responses, gram, sketches = detectors.respond(
+        counts / counts.sum(), float(rate), VARIANCE_FLOOR, int(state["secret"][0])
+    )
     if not (usual := np.sort(gram.diagonal())[-f - 1]):
         return
     others = responses[~np.eye(n, dtype=bool)].reshape(n, n - 1)
     middle = np.median(others, axis=1, keepdims=True)
     spread = np.sort(np.abs(others - middle))[:, : n - 1 - f].mean(axis=1)
     responses -= middle
+    reputation.follow(detectors.slots, sketches * float(usual**-0.5), share, peers)
     reputation.record(detectors.slots, responses, spread, gram.diagonal() / usual, peers)
     # An implicit least-squares step, which is stable however alike the rows are.
     detectors.learn(np.linalg.solve(gram + usual * np.eye(n), _errors(responses, f).T).T)

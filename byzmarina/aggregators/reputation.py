@@ -27,8 +27,15 @@ PARDON, SUSPECTS_PARDON = 0.999, 0.9999
 """Scores, and a suspect's guilt, fall by at most these factors a round: a pause clears nothing."""
 FURTHEST = 16.0
 """One round counts for at most this many thresholds, since honest responses have heavy tails."""
+FADINGS = {"brief persistence": 0.2, "long persistence": 0.03}
+"""For each measure of persistence, how much its sum forgets in a pass over the coordinates."""
+MOST_PERSISTENT = 0.25
+"""Persistence counts up to this share of what f equal, constant rows would reach.
 
-BY_SLOT = ("rounds", "noise", "signal", "scores", "alone", "guilt", "energy")
+Sites that suffer from an attack come that far too, and must keep the weight to push back.
+"""
+
+BY_SLOT = ("rounds", "noise", "signal", "scores", "alone", "guilt", "energy", *FADINGS)
 
 
 class Peers(NamedTuple):
@@ -63,8 +70,7 @@ class Reputation:
 
     def excess(self, peers: Peers) -> Floats:
         """Each slot's score in thresholds, or its guilt if that is more, and at least 1."""
-        scores = self._state["scores"]
-        excess: Floats = np.maximum(scores / peers.threshold(scores), self._state["guilt"])
+        excess: Floats = np.maximum(self._in_thresholds("scores", peers), self._state["guilt"])
         return excess.clip(min=1)
 
     def trust(self, peers: Peers) -> Floats:
@@ -73,8 +79,9 @@ class Reputation:
         A slot's noise enters its detector, so sending the opposite later hides a push, and the
         more noise, the larger the push. Hence rows of unusual whitened energy count less too.
         """
-        excess, energy = self.excess(peers), self._state["energy"]
-        restraint = np.maximum(energy / peers.threshold(energy), 1) ** -2
+        excess, energy = self.excess(peers), self._in_thresholds("energy", peers)
+        figures = [energy**2, *(self._in_thresholds(name, peers) for name in FADINGS)]
+        restraint = 1 / np.maximum.reduce(figures, initial=1)
         trust: Floats = np.minimum((KNEE / np.maximum(excess, KNEE)) ** 8 / excess, restraint)
         return trust
 
@@ -82,6 +89,22 @@ class Reputation:
         self._state["scores"][slots] *= PARDON
         self._state["alone"][slots] *= PARDON
         self._state["guilt"][slots] *= SUSPECTS_PARDON
+
+    def follow(self, slots: Indices, sketches: Floats, share: float, peers: Peers) -> None:
+        """Measures how far each slot's recent rows add up: 1 for noise of the usual energy.
+
+        A detector learns from the whole run, so a push that turns every few passes outruns it.
+        The rows hold `share` of the coordinates.
+        """
+        state, f, own = self._state, peers.byzantine, np.arange(len(slots))
+        for name, fading in FADINGS.items():
+            sums, kept = state.get(f"{name} sums", sketches[:0]), (1 - fading) ** share
+            if new := len(state[name]) - len(sums):
+                sums = state[f"{name} sums"] = np.pad(sums, [(0, new), (0, 0)])
+            sums[slots] = recent = kept * sums[slots] + sketches
+            _, together = _with_allies((1 - kept**2) * (recent @ recent.T), f, own)
+            figures = np.minimum(together, MOST_PERSISTENT * f * 2 / fading)
+            state[name][slots] += NOISE_RATE * (figures - state[name][slots])
 
     def record(
         self, slots: Indices, responses: Floats, spread: Floats, energy: Floats, peers: Peers
@@ -99,12 +122,9 @@ class Reputation:
         standing = standing.clip(-max(threshold, 3), FURTHEST * max(threshold, 1))
         state["standing"][pairs] += SCORE_RATE * (standing - state["standing"][pairs])
 
-        means = state["standing"][slots].clip(min=0)
-        own = means[np.arange(len(slots)), slots]
-        means[np.arange(len(slots)), slots] = 0
         # Pushes that agree add up, so k slots with one bias each score √k times as much.
-        allies = -np.sort(-np.minimum(means, own[:, None]))[:, : max(peers.byzantine - 1, 0)]
-        state["signal"][slots] = together = np.sqrt(own * (own + allies.sum(axis=1)))
+        own, with_allies = _with_allies(state["standing"][slots], peers.byzantine, slots)
+        state["signal"][slots] = together = np.sqrt(own * with_allies)
         self.pardon(slots)
         state["scores"][slots] = np.maximum(together, state["scores"][slots])
         state["alone"][slots] = alone = np.maximum(own, state["alone"][slots])
@@ -116,3 +136,16 @@ class Reputation:
         least = trust[slots] < np.sort(trust[peers.slots])[peers.byzantine]
         guilt = np.where((excess > NAMED) & (alone > LEAST_NAMED) & least, NAMED, 0)
         state["guilt"][slots] = np.maximum(guilt, state["guilt"][slots])
+
+    def _in_thresholds(self, name: str, peers: Peers) -> Floats:
+        figures: Floats = self._state[name]
+        return figures / peers.threshold(figures)
+
+
+def _with_allies(likeness: Floats, f: int, selves: Indices) -> tuple[Floats, Floats]:
+    """Each row's figure for itself, in column `selves`, and that plus its f − 1 highest others."""
+    likeness, own_places = likeness.clip(min=0), (np.arange(len(selves)), selves)
+    own = likeness[own_places]
+    likeness[own_places] = 0
+    allies = -np.sort(-np.minimum(likeness, own[:, None]))[:, : max(f - 1, 0)]
+    return own, own + allies.sum(axis=1)

@@ -102,6 +102,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "hidden-backdoor": backdoors.HiddenBackdoor,
     "evader": evaders.Evader,
     "inside-evader": evaders.InsideEvader,
+    "reversal": evaders.Reversal,
     "decoy": evaders.Decoy,
     "evading-backdoor": evaders.EvadingBackdoor,
     "framing": evaders.Framing,

@@ -4,7 +4,7 @@ import numpy as np
 
 from byzmarina.arrays import Floats
 from byzmarina.attacks.backdoors import Backdoor
-from byzmarina.attacks.base import View
+from byzmarina.attacks.base import Remembering, View
 from byzmarina.attacks.drifts import Drift, Steady
 from byzmarina.attacks.geometry import centre_and_radius, unit
 from byzmarina.randomness import generator
@@ -45,6 +45,20 @@ class InsideEvader(Evader):
 
     data = "clean"
     usual_strength = 0.3
+
+
+class Reversal(Remembering, Evader):
+    """An evader that pushes against a running mean of μ, which the honest slots need to go on.
+
+    The mean spans `period` of the rounds in which each coordinate is sent.
+    """
+
+    usual_strength = 1.0
+
+    def heading(self, view: View) -> Floats:
+        recent, columns = self.remembered("gradient", view), view.columns
+        recent[columns] += (view.honest.mean(axis=0) - recent[columns]) / self.config.period
+        return -unit(recent[columns])
 
 
 class EvadingBackdoor(Backdoor):

@@ -92,6 +92,31 @@ def test_noise_where_honest_rows_are_quiet_costs_weight():
     assert defence.weights[8:].max() < 0.4 * defence.weights[:8].min()
 
 
+def test_a_push_that_turns_faster_than_a_detector_learns_costs_weight():
+    defence, rng, push = Aggregator(byzantine=2), np.random.default_rng(1), np.zeros(500)
+    for rows in rounds(300):
+        push = 0.9 * push + 0.3 * rng.normal(size=500)
+        if seen := exposure(defence.state, None):
+            own = seen.directions[9]
+            push -= own * (own @ push) / (own @ own)
+        rows[8:] = push
+        defence(rows)
+    assert defence.scores[8:].max() < defence.state["threshold"]
+    assert defence.weights[8:].max() < 0.3 * defence.weights[:8].min()
+
+
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_persistence_is_that_of_the_whole_rows_although_they_are_sketched(blocks):
+    state, bias = {}, 0.1
+    for number, rows in enumerate(rounds(100 * blocks, bias, f=1, d=12_000 // blocks)):
+        mask = np.arange(number % blocks, 12_000, blocks) if blocks > 1 else None
+        DEFENCE.defend(rows, Round(range(10), 1, 0, mask, 12_000, 10), state)
+    # A sum that fades by r a pass holds 1/2r of the noise's energy, and 1/r² of a bias's.
+    fading = -np.log(1 - 0.03)
+    np.testing.assert_allclose(state["long persistence"][:9], 1, atol=0.2)
+    assert state["long persistence"][9] == pytest.approx(1 + 0.8 * bias**2 * 2 / fading, rel=0.15)
+
+
 def test_a_suspect_stays_one_long_after_it_has_stopped():
     defence = Aggregator(byzantine=2)
     for rows in [*rounds(50, 1.0), *rounds(500, seed=1)]:
@@ -181,13 +206,13 @@ def test_a_preview_changes_nothing_and_a_copy_of_the_state_goes_on_alike():
 
 def test_the_exposure_predicts_the_score():
     defence, predicted = Aggregator(byzantine=2), []
-    assert exposure(defence.state, 9, None) is None
+    assert exposure(defence.state, None) is None
     for rows in rounds(200, 0.3, f=1):
-        if seen := exposure(defence.state, 9, None):
-            products = 7 * rows @ seen.detector
+        if seen := exposure(defence.state, None):
+            products = 7 * rows @ seen.directions[9]
             responses = products - np.median(products[:9])
             spread = np.sort(np.abs(responses[:9]))[:7].mean()
-            predicted.append(responses[9] / max(seen.noise, spread))
+            predicted.append(responses[9] / max(seen.spreads[9], spread))
         defence(7 * rows)
     assert np.mean(predicted[-50:]) == pytest.approx(defence.scores[9], rel=0.2)
 
@@ -208,5 +233,6 @@ def test_the_torch_backend_agrees_with_the_kernels(masked, where, monkeypatch):
         verdict = DEFENCE.judge(tensor, current, device, learn=True)
         np.testing.assert_allclose(verdict.aggregate.cpu(), expected.aggregate, atol=1e-8)
         np.testing.assert_allclose(verdict.scores, expected.scores, atol=1e-8)
+        np.testing.assert_allclose(device["long persistence"], host["long persistence"], atol=1e-8)
     assert device["detectors"].device.type == where
     np.testing.assert_allclose(device["detectors"].cpu(), host["detectors"], atol=1e-10)

@@ -91,7 +91,7 @@ def last_verdict(attack):
 
 def test_an_evader_keeps_the_weight_that_a_drift_loses():
     assert last_verdict("attack.name=drift attack.strength=0.5").weights[5:].max() < 0.07
-    assert last_verdict("attack.name=evader attack.strength=0.5").weights[5:].min() > 0.12
+    assert last_verdict("attack.name=evader attack.strength=0.5").weights[5:].min() > 0.1
 
 
 def test_framing_lifts_its_victims_scores_over_the_rest():

@@ -144,6 +144,14 @@ def test_evaders_stop_just_under_the_threshold_and_otherwise_change_nothing(name
     assert (rows(name, WATCHED, strength=-5.0) == rows(name, strength=-5.0)).all()
 
 
+def test_the_reversal_opposes_the_running_mean_of_the_honest_rows():
+    attack, later = make("reversal", period=4, strength=0.5), replace(VIEW, honest=HONEST + MODEL)
+    attack.craft(VIEW)
+    recent = 0.75 * MEAN + (MEAN + MODEL)
+    expected = MEAN + MODEL - 0.5 * RADIUS * recent / np.linalg.norm(recent)
+    np.testing.assert_allclose(np.broadcast_to(attack.craft(later), (2, 400))[1], expected)
+
+
 def test_the_decoys_cancel_and_keep_to_an_honest_length():
     lenient = replace(VIEW, detectors=lambda: DETECTORS._replace(threshold=1e6))
     offsets = rows("decoy", lenient, strength=0.3) - MEAN

@@ -12,6 +12,19 @@ from byzmarina.arrays import Array
 COLUMNS = 1024
 STRIDE = COLUMNS + 16
 """The padding keeps a tile's rows out of one another's cache sets."""
+BUCKETS = 2039
+"""The length of a sketch. It is prime, so that a block of any stride fills all of it."""
+
+
+def secret_signs(coordinates: Array, secret: int) -> Array:
+    """1 or −1 for a 64-bit integer, or a tensor of them. No product overflows, as LLVM assumes."""
+    low = 2**31 - 1
+    mixed = ((coordinates ^ secret) & low) * 0x2545F491
+    mixed = ((mixed ^ (mixed >> 29) ^ (secret >> 31)) & low) * 0x5851F42D
+    return 1 - ((mixed >> 30) & 2)
+
+
+_secret_sign = helper()(secret_signs)
 
 
 @helper()
@@ -77,6 +90,30 @@ def _add_products(a: Array, b: Array, width: int, upper: bool, sums: Array) -> N
                     sums[i + row, j + column] += found[4 * row + column]
 
 
+@helper()
+def _add_sketch(
+    z: Array, coordinates: Array, begin: int, end: int, secret: int, sketch: Array
+) -> None:
+    """Without coordinates, a tile's buckets run on past `BUCKETS`, for the caller to fold back."""
+    width, first = np.uintp(end - begin), begin % BUCKETS
+    signs = np.empty(end - begin, z.dtype)
+    if len(coordinates):
+        buckets = np.empty(end - begin, np.uintp)
+        for k in range(width):
+            coordinate = coordinates[np.uintp(begin) + k]
+            signs[k] = _secret_sign(coordinate, secret)
+            buckets[k] = np.uintp(coordinate) % np.uintp(BUCKETS)
+        for i in range(len(sketch)):
+            for k in range(width):
+                sketch[i, buckets[k]] += signs[k] * z[i, k]
+    else:
+        for k in range(width):
+            signs[k] = _secret_sign(begin + np.intp(k), secret)
+        for i in range(len(sketch)):
+            for k in range(width):
+                sketch[i, np.uintp(first) + k] += signs[k] * z[i, k]
+
+
 @kernel("contract")
 def respond(
     block: Array,
@@ -84,12 +121,13 @@ def respond(
     last: int,
     deviation: tuple[Array, Array],
     memory: tuple[Array, Array, Array, Array],
-    update: tuple[Array, float, float],
+    update: tuple[Array, float, float, int],
     sums: Array,
+    sketch: Array,
 ) -> None:
     """Updates the variance, and adds the responses to `sums[0]` and the upper Gram to `sums[1]`."""
     (centre, scales), (detectors, variance, slots, coordinates) = deviation, memory
-    shares, rate, floor = update
+    shares, rate, floor, secret = update
     real = block.dtype.type
     z, own = _tile(block), _tile(block)
     old, new = np.empty(COLUMNS, block.dtype), np.empty(COLUMNS, block.dtype)
@@ -114,6 +152,7 @@ def respond(
                 z[i, k] *= old[k]
         _add_products(own, z, end - begin, False, sums[0])
         _add_products(z, z, end - begin, True, sums[1])
+        _add_sketch(z, coordinates, begin, end, secret, sketch)
 
 
 @helper()
