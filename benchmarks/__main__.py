@@ -20,6 +20,8 @@ NAMES = [
     "frontier",
     "searched_attacks",
     "gradient",
+    "whole_run",
+    "large_model",
     "fine_tuning",
     "own_loop",
 ]

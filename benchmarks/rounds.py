@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from benchmarks.cluster import free_ports
 from benchmarks.peers import flower_python
 from benchmarks.runs import A9A, PAPER, ROOT, changed, idle, rounds_per_second, train
+from benchmarks.superlink import run_app
 from benchmarks.tables import print_table
 from byzmarina.process.threads import thread_variables
 
@@ -22,6 +24,13 @@ def side(python: Path | str, name: str, dimension: int, rounds: int) -> float:
     words = [python, script, dimension, rounds, *free_ports(1)]
     output = subprocess.check_output(list(map(str, words)), env=os.environ | thread_variables(1))
     return float(output.splitlines()[-1])
+
+
+def superlink(dimension: int) -> float:
+    with TemporaryDirectory() as folder:
+        app, out = ROOT / "benchmarks" / "sides" / "flower_idle", Path(folder, "rate")
+        run_app(flower_python(), app, Path(folder), f"dimension={dimension} out='{out}'")
+        return float(out.read_text())
 
 
 def main() -> None:
@@ -43,8 +52,10 @@ def main() -> None:
             for _ in range(REPEATS)
         ]
         rates = {name: median(turn[name] for turn in turns) for name in turns[0]}
+        rates["Flower's SuperLink"] = superlink(dimension)
+        flower = max(rates["Flower"], rates["Flower's SuperLink"])
         for name, rate in rates.items():
-            cells.setdefault(name, []).append(f"{rate:.1f} ({rate / rates['Flower']:.1f}×)")
+            cells.setdefault(name, []).append(f"{rate:.4g} ({rate / flower:.1f}×)")
     head = ["Rounds a second", *(f"d = {dimension:,}" for dimension in LENGTHS)]
     print_table(head, [[name, *row] for name, row in cells.items()])
 

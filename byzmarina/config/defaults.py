@@ -120,7 +120,7 @@ def _masked_gradient(given: Table) -> Table:
     sampled = given.get("cluster", {}).get("participation", 1) < 1
     blocks = 1 if sampled else min(max(rounds // PASSES, 1), 10)
     return {
-        "method": {"schedule": "cosine", "warmup": rounds // 20},
+        "method": {"schedule": "linear", "warmup": rounds // 20},
         "compressor": {"ratio": 1 / blocks},
         "optimizer": {"name": "adamw" if _suits_adam(given) else "sgd"},
     }

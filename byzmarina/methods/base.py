@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from byzmarina.arrays import Array, Floats, Indices, Mask, State
-from byzmarina.compressors import Encoding, Raw, compressor_class
+from byzmarina.compressors import Encoding, Payload, Raw, compressor_class
 from byzmarina.config import Config
 from byzmarina.errors import UserError
 from byzmarina.methods.call import Call
@@ -70,6 +70,13 @@ class Method(ABC):
     @abstractmethod
     def vector(self, call: Call, local: Local) -> Array:
         """What the worker sends, before compression."""
+
+    def payload(
+        self, call: Call, encoding: Encoding, local: Local, rng: np.random.Generator
+    ) -> Payload:
+        """The vector as it is sent."""
+        vector = self.vector(call, local)
+        return encoding.nearest(vector) if self.error_feedback else encoding.unbiased(vector, rng)
 
     # The server half.
 

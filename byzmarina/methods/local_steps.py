@@ -23,6 +23,7 @@ class LocalSteps(LocalMethod, MaskedGradient):
 
     error_feedback = True
     stateful = True
+    payload = Method.payload
 
     @classmethod
     def check(cls, config: Config) -> None:

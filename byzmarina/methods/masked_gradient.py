@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from byzmarina.arrays import Array, add_scaled, to_host
-from byzmarina.compressors import Encoding
+from byzmarina.compressors import Encoding, Payload
 from byzmarina.compressors.quantize import Quantized
 from byzmarina.compressors.ternary import CappedTernary
 from byzmarina.methods.base import Method
@@ -52,11 +52,25 @@ class MaskedGradient(Method):
             kept = math.exp(-FADING * (call.round - int(state["round"][0])) / self.blocks)
             add_scaled(total, kept, state["total"])
             weights += kept * to_host(state["weights"])
+        state.update(total=total, weights=weights, round=np.array([call.round]))
         block = slice(call.phase, None, self.blocks)
         mean = total[block] / float(weights[call.phase])
         total[block], weights[call.phase] = 0, 0
-        state.update(total=total, weights=weights, round=np.array([call.round]))
         return mean
+
+    def payload(
+        self, call: Call, encoding: Encoding, local: Local, rng: np.random.Generator
+    ) -> Payload:
+        """Rounds a block to the nearest, and sends the error with that block's next turn."""
+        if self.blocks == 1 or encoding.codec.lossless:
+            return super().payload(call, encoding, local, rng)
+        mean = self.vector(call, local)
+        payload = encoding.nearest(mean)
+        mean -= encoding.decode_beside(mean, payload)
+        # By then the total will have faded for a pass, and been divided by a pass's weights.
+        mean *= math.expm1(FADING) / -math.expm1(-FADING / self.blocks)
+        local.state["total"][encoding.coordinates] = mean
+        return payload
 
     def draw(self, secret: bytes, round_number: int, p: float) -> tuple[int, int]:
         if self._masked:

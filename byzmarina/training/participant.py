@@ -121,9 +121,7 @@ class Honest(Participant):
             method.config.method.gradient_clip,
             lambda number: self._batches.draw(generator(seed, number))[0],
         )
-        vector, encoding = method.vector(call, local), method.uplink(call, self.slot)
-        feedback = method.error_feedback
-        payload = encoding.nearest(vector) if feedback else encoding.unbiased(vector, rng)
+        payload = method.payload(call, method.uplink(call, self.slot), local, rng)
         buffers = self._objective.buffers() if self.task.buffer_size else self._kept.buffers
         self._sent = call, payload
         self._pending = _Memory(call.round, local.state, buffers, self._objective.position())

@@ -1,4 +1,4 @@
-"""The studies' own tasks: two networks, and a split of Fashion-MNIST by brightness."""
+"""The studies' own tasks: three networks, and a split of Fashion-MNIST by brightness."""
 
 import sysconfig
 from pathlib import Path
@@ -61,6 +61,16 @@ def batch_norm() -> TorchTask:
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 7 * 7, 10))
     return TorchTask(model, nn.CrossEntropyLoss(), *images())
+
+
+def wide_cnn() -> TorchTask:
+    """A CNN of a usual size for these images, to which no default was fitted."""
+    layers: list[nn.Module] = [nn.Unflatten(1, (1, 28, 28))]
+    for inputs, outputs in [(1, 32), (32, 64)]:
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)]
+    head = nn.Linear(64 * 7 * 7, 64), nn.ReLU(), nn.Linear(64, 10)
+    return TorchTask(nn.Sequential(*layers, nn.Flatten(), *head), nn.CrossEntropyLoss(), *images())
 
 
 class Transformer(nn.Module):

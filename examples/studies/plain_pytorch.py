@@ -38,7 +38,7 @@ def train(task: TorchTask, step: float, batch: int, rounds: int) -> tuple[float,
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Trains a task of models.py with plain AdamW.")
-    parser.add_argument("task", choices=["mlp", "batch_norm", "transformer"])
+    parser.add_argument("task", choices=["mlp", "batch_norm", "wide_cnn", "transformer"])
     parser.add_argument("--batch", type=int, required=True, help="all slots' samples together")
     parser.add_argument("--rounds", type=int, default=2000)
     parser.add_argument("--steps", type=float, nargs="+", required=True)

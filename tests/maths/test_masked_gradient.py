@@ -48,6 +48,21 @@ def test_small_models_and_other_compressors_have_fewer_blocks():
     assert not method("compressor.name=quantize").stateful
 
 
+def test_rounding_errors_are_sent_a_pass_later():
+    state, gradient = {}, GRADIENTS[0]
+    rounded = method("compressor.bits=2")
+    sums = np.zeros(D)
+    for number in range(1, 161):
+        call = Call(number, 0, *rounded.draw(b"", number, 1))
+        local = SimpleNamespace(state=dict(state), gradient=gradient.copy)
+        encoding = rounded.uplink(call, 0)
+        sent = encoding.decode(rounded.payload(call, encoding, local, None))
+        assert abs(sent - gradient[encoding.coordinates]).max() > 1
+        sums[encoding.coordinates] += sent
+        state = local.state
+    np.testing.assert_allclose(sums / 40, gradient, atol=0.1)
+
+
 def test_the_capped_downlink_loses_less_than_a_third_of_what_it_is_given():
     codec, values = CappedTernary(np.dtype(float)), GRADIENTS[0]
     lost = values - codec.decode(codec.encode(values, None), D)

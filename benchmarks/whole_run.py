@@ -1,0 +1,62 @@
+"""The CPU time of a whole run with the defaults, over all its processes, against a plain loop."""
+
+import json
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.cluster import COMMAND
+from benchmarks.runs import ROOT
+from benchmarks.tables import print_table
+
+STUDIES = ROOT / "examples" / "studies"
+SLOTS = 5
+TASKS = {"batch_norm": (32, 2000), "transformer": (8, 2000), "wide_cnn": (32, 200)}
+"""Each task of models.py, with a slot's batch and the rounds."""
+
+
+def cpu_seconds(*words: object) -> float:
+    """Of a command and all that it starts."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def plain(task: str, batch: int, steps: int) -> float:
+    options = f"--batch={batch}", f"--rounds={steps}", "--steps=0.003", "--seeds=0"
+    return cpu_seconds(sys.executable, STUDIES / "plain_pytorch.py", task, *options)
+
+
+def ours(task: str, batch: int, rounds: int, engine: str) -> float:
+    settings = {"task": {"name": f"models:{task}"}, "method": {"batch_size": batch}}
+    with TemporaryDirectory() as folder:
+        config = Path(folder, "config.json")
+        config.write_text(json.dumps(settings | {"code": str(STUDIES), "rounds": rounds}))
+        return cpu_seconds(*COMMAND, "run", config, f"--engine={engine}", f"--out={folder}/run")
+
+
+def measure(task: str, batch: int, rounds: int) -> list[float]:
+    return [
+        plain(task, batch, SLOTS * rounds),
+        plain(task, SLOTS * batch, rounds),
+        ours(task, batch, rounds, "inprocess"),
+        ours(task, batch, rounds, "grpc"),
+    ]
+
+
+def main() -> None:
+    rows = []
+    for task in sys.argv[1:] or TASKS:
+        batch, rounds = TASKS[task]
+        whole, fixed = measure(task, batch, rounds), measure(task, batch, 1)
+        training = [total - start for total, start in zip(whole, fixed, strict=True)]
+        for name, times in [(task, whole), ("less a run of one round", training)]:
+            rows.append([name, *(f"{each:.1f} ({each / times[0]:.2f}×)" for each in times)])
+    print_table(["CPU seconds", "Plain", "Plain, pooled batches", "In process", "gRPC"], rows)
+
+
+if __name__ == "__main__":
+    main()
