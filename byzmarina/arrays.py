@@ -68,10 +68,12 @@ def pieces(array: Array, length: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def add_scaled(array: Array, factor: float, other: Array) -> None:
-    """array += factor·other, with no third vector of their length."""
+def scaled_sum(array: Array, factor: float, other: Array, out: Array) -> Array:
+    """Writes array + factor·other into `out`, which may be either, in one pass over memory."""
+    add = namespace(array).add
     for piece in pieces(array, len(array)):
-        array[piece] += factor * other[piece]
+        add(array[piece], factor * other[piece], out=out[piece])
+    return out
 
 
 def largest(array: Array, count: int) -> Indices:

@@ -24,7 +24,10 @@ class Measures(NamedTuple):
     gram: Floats
     """⟨zᵢ, zⱼ⟩."""
     sketches: Floats
-    """Each zⱼ with secret signs, summed into a few buckets. That about keeps inner products."""
+    """Each uⱼ, and then each zⱼ, summed into a few buckets with secret signs.
+
+    That about keeps their inner products.
+    """
 
 
 @dataclass
@@ -59,7 +62,7 @@ class HostDetectors(Detectors):
     def respond(self, shares: Floats, rate: float, floor: float, secret: int) -> Measures:
         n, parts = len(self.rows), threads.shares(self.rows.size)
         sums, update = np.zeros((parts, 2, n, n)), (shares, rate, floor, secret)
-        spread = np.zeros((parts, n, BUCKETS + detection.COLUMNS), self.rows.dtype)
+        spread = np.zeros((parts, 2, n, BUCKETS + detection.COLUMNS), self.rows.dtype)
 
         def work(part: int, first: int, last: int) -> bool:
             own = sums[part], spread[part]
@@ -69,9 +72,9 @@ class HostDetectors(Detectors):
         threads.split(work, self.rows.shape[1], parts)
         responses, gram = sums.sum(axis=0)
         sketches = spread.sum(axis=0) if parts > 1 else spread[0]
-        sketches[:, : detection.COLUMNS] += sketches[:, BUCKETS:]
+        sketches[..., : detection.COLUMNS] += sketches[..., BUCKETS:]
         gram = np.where(np.tri(n, dtype=bool), gram.T, gram)
-        return Measures(responses, gram, sketches[:, : min(len(self.variance), BUCKETS)])
+        return Measures(responses, gram, sketches[..., : min(len(self.variance), BUCKETS)])
 
     def learn(self, steps: Floats) -> None:
         n = len(steps)
@@ -95,15 +98,16 @@ class DeviceDetectors(Detectors):
 
     def respond(self, shares: Floats, rate: float, floor: float, secret: int) -> Measures:
         responses = gram = 0
-        sketches = self.rows.new_zeros((len(self.rows), min(len(self.variance), BUCKETS)))
+        sketches = self.rows.new_zeros((2, len(self.rows), min(len(self.variance), BUCKETS)))
         for slots, coordinates, deviations in self._chunks():
             old, new = self.variance[coordinates], floor + self._placed(shares) @ deviations**2
             self.variance[coordinates] = old.lerp(new, rate).where(old > 0, new)
             z = deviations * self.variance[coordinates].rsqrt()
             responses += (self.weights[slots, coordinates] @ z.T).double()
             gram += (z @ z.T).double()
-            signed = z * detection.secret_signs(coordinates, secret)
-            sketches.index_add_(1, coordinates % BUCKETS, signed)
+            signs = detection.secret_signs(coordinates, secret)
+            for sketch, rows in zip(sketches, (deviations, z), strict=True):
+                sketch.index_add_(1, coordinates % BUCKETS, signs * rows)
         return Measures(to_host(responses), to_host(gram), to_host(sketches))
 
     def learn(self, steps: Floats) -> None:

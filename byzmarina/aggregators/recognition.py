@@ -175,7 +175,7 @@ def _observe(
     middle = np.median(others, axis=1, keepdims=True)
     spread = np.sort(np.abs(others - middle))[:, : n - 1 - f].mean(axis=1)
     responses -= middle
-    reputation.follow(detectors.slots, sketches * float(usual**-0.5), share, peers)
+    reputation.follow(detectors.slots, sketches, share, f, peers)
     reputation.record(detectors.slots, responses, spread, gram.diagonal() / usual, peers)
     # An implicit least-squares step, which is stable however alike the rows are.
     detectors.learn(np.linalg.solve(gram + usual * np.eye(n), _errors(responses, f).T).T)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from byzmarina.arrays import Floats, Indices, State
+from byzmarina.arrays import Array, Floats, Indices, State
 
 MARGIN = 1.15
 """A threshold is this many times the (f+1)-th highest figure."""
@@ -27,15 +27,15 @@ PARDON, SUSPECTS_PARDON = 0.999, 0.9999
 """Scores, and a suspect's guilt, fall by at most these factors a round: a pause clears nothing."""
 FURTHEST = 16.0
 """One round counts for at most this many thresholds, since honest responses have heavy tails."""
-FADINGS = {"brief persistence": 0.2, "long persistence": 0.03}
-"""For each measure of persistence, how much its sum forgets in a pass over the coordinates."""
+FADINGS = np.array([0.2, 0.03])
+"""How much a slot's two sums of recent rows forget in a pass over the coordinates."""
 MOST_PERSISTENT = 0.25
 """Persistence counts up to this share of what f equal, constant rows would reach.
 
 Sites that suffer from an attack come that far too, and must keep the weight to push back.
 """
 
-BY_SLOT = ("rounds", "noise", "signal", "scores", "alone", "guilt", "energy", *FADINGS)
+BY_SLOT = ("rounds", "noise", "signal", "scores", "alone", "guilt", "energy")
 
 
 class Peers(NamedTuple):
@@ -44,10 +44,10 @@ class Peers(NamedTuple):
     slots: Indices
     byzantine: int
 
-    def threshold(self, figures: Floats) -> float:
+    def threshold(self, figures: Floats) -> Array:
         """At most f peers pass it, and f attackers cannot lift it above what the honest allow."""
-        ranked = np.sort(figures[self.slots])
-        return MARGIN * max(float(ranked[-self.byzantine - 1]), LEAST_FIGURE)
+        ranked = np.sort(figures[self.slots], axis=0)
+        return MARGIN * np.maximum(ranked[-self.byzantine - 1], LEAST_FIGURE)
 
 
 class Reputation:
@@ -60,6 +60,7 @@ class Reputation:
             figures = state.get(name, np.zeros((0,) * axes))
             new = workers - len(figures)
             state[name] = np.pad(figures, (0, new)) if new > 0 else figures
+        state["persistence"] = _with_room(state.get("persistence", np.zeros((0, 2, 2))), workers)
         self._state = state
 
     def seen(self) -> Indices:
@@ -70,7 +71,8 @@ class Reputation:
 
     def excess(self, peers: Peers) -> Floats:
         """Each slot's score in thresholds, or its guilt if that is more, and at least 1."""
-        excess: Floats = np.maximum(self._in_thresholds("scores", peers), self._state["guilt"])
+        scores = self._state["scores"]
+        excess: Floats = np.maximum(scores / peers.threshold(scores), self._state["guilt"])
         return excess.clip(min=1)
 
     def trust(self, peers: Peers) -> Floats:
@@ -79,9 +81,10 @@ class Reputation:
         A slot's noise enters its detector, so sending the opposite later hides a push, and the
         more noise, the larger the push. Hence rows of unusual whitened energy count less too.
         """
-        excess, energy = self.excess(peers), self._in_thresholds("energy", peers)
-        figures = [energy**2, *(self._in_thresholds(name, peers) for name in FADINGS)]
-        restraint = 1 / np.maximum.reduce(figures, initial=1)
+        excess, energy = self.excess(peers), self._state["energy"]
+        persistence = self._state["persistence"]
+        persistence = (persistence / peers.threshold(persistence)).max(axis=(1, 2))
+        restraint = 1 / np.maximum((energy / peers.threshold(energy)) ** 2, persistence).clip(min=1)
         trust: Floats = np.minimum((KNEE / np.maximum(excess, KNEE)) ** 8 / excess, restraint)
         return trust
 
@@ -90,21 +93,30 @@ class Reputation:
         self._state["alone"][slots] *= PARDON
         self._state["guilt"][slots] *= SUSPECTS_PARDON
 
-    def follow(self, slots: Indices, sketches: Floats, share: float, peers: Peers) -> None:
+    def follow(self, slots: Indices, sketches: Floats, share: float, f: int, peers: Peers) -> None:
         """Measures how far each slot's recent rows add up: 1 for noise of the usual energy.
 
         A detector learns from the whole run, so a push that turns every few passes outruns it.
-        The rows hold `share` of the coordinates.
+        The rows hold `share` of the coordinates, and are sketched both plain and whitened: a push
+        on a few coordinates would hide in the variance that it causes there itself.
         """
-        state, f, own = self._state, peers.byzantine, np.arange(len(slots))
-        for name, fading in FADINGS.items():
-            sums, kept = state.get(f"{name} sums", sketches[:0]), (1 - fading) ** share
-            if new := len(state[name]) - len(sums):
-                sums = state[f"{name} sums"] = np.pad(sums, [(0, new), (0, 0)])
-            sums[slots] = recent = kept * sums[slots] + sketches
-            _, together = _with_allies((1 - kept**2) * (recent @ recent.T), f, own)
-            figures = np.minimum(together, MOST_PERSISTENT * f * 2 / fading)
-            state[name][slots] += NOISE_RATE * (figures - state[name][slots])
+        state, rows = self._state, sketches.swapaxes(0, 1)[:, :, None]
+        usual = np.sort(np.einsum("...k,...k", rows, rows), axis=0)[-f - 1]
+        if not usual.all():
+            return
+        kept = ((1 - FADINGS) ** share).astype(rows.dtype)
+        empty = np.zeros((0, 2, len(FADINGS), rows.shape[-1]), rows.dtype)
+        sums = state["recent"] = _with_room(state.get("recent", empty), len(state["rounds"]))
+        recent = sums[slots]
+        recent *= kept[:, None]
+        recent += rows / np.sqrt(usual)[..., None]
+        sums[slots] = recent
+        recent = recent.transpose(1, 2, 0, 3)
+        likeness = (1 - kept**2)[:, None, None] * (recent @ recent.swapaxes(2, 3))
+        together = _with_allies(likeness, peers.byzantine, np.arange(len(slots)))[1]
+        most = MOST_PERSISTENT * peers.byzantine * 2 / FADINGS
+        figures = np.minimum(together.transpose(2, 0, 1), most)
+        state["persistence"][slots] += NOISE_RATE * (figures - state["persistence"][slots])
 
     def record(
         self, slots: Indices, responses: Floats, spread: Floats, energy: Floats, peers: Peers
@@ -137,15 +149,16 @@ class Reputation:
         guilt = np.where((excess > NAMED) & (alone > LEAST_NAMED) & least, NAMED, 0)
         state["guilt"][slots] = np.maximum(guilt, state["guilt"][slots])
 
-    def _in_thresholds(self, name: str, peers: Peers) -> Floats:
-        figures: Floats = self._state[name]
-        return figures / peers.threshold(figures)
+
+def _with_room(figures: Floats, workers: int) -> Floats:
+    new = workers - len(figures)
+    return np.pad(figures, [(0, new), *[(0, 0)] * (figures.ndim - 1)]) if new > 0 else figures
 
 
 def _with_allies(likeness: Floats, f: int, selves: Indices) -> tuple[Floats, Floats]:
     """Each row's figure for itself, in column `selves`, and that plus its f − 1 highest others."""
-    likeness, own_places = likeness.clip(min=0), (np.arange(len(selves)), selves)
+    likeness, own_places = likeness.clip(min=0), (..., np.arange(len(selves)), selves)
     own = likeness[own_places]
     likeness[own_places] = 0
-    allies = -np.sort(-np.minimum(likeness, own[:, None]))[:, : max(f - 1, 0)]
-    return own, own + allies.sum(axis=1)
+    allies = -np.sort(-np.minimum(likeness, own[..., None]))[..., : max(f - 1, 0)]
+    return own, own + allies.sum(axis=-1)

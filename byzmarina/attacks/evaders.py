@@ -50,7 +50,8 @@ class InsideEvader(Evader):
 class Reversal(Remembering, Evader):
     """An evader that pushes against a running mean of μ, which the honest slots need to go on.
 
-    The mean spans `period` of the rounds in which each coordinate is sent.
+    The mean spans `period` of the rounds in which each coordinate is sent. With
+    `direction = "signs"` only its signs count, as they nearly do for Adam.
     """
 
     usual_strength = 1.0
@@ -58,7 +59,8 @@ class Reversal(Remembering, Evader):
     def heading(self, view: View) -> Floats:
         recent, columns = self.remembered("gradient", view), view.columns
         recent[columns] += (view.honest.mean(axis=0) - recent[columns]) / self.config.period
-        return -unit(recent[columns])
+        by_sign = self.config.direction == "signs"
+        return -unit(np.sign(recent[columns]) if by_sign else recent[columns])
 
 
 class EvadingBackdoor(Backdoor):

@@ -32,7 +32,7 @@ class Method(ABC):
     stateful = True
     """Whether a worker keeps anything in `Local.state`."""
     moves_in_place = False
-    """Whether a masked step may overwrite `Local.x`, which the method must then never keep."""
+    """Whether a step may overwrite `Local.x`, which the method must then never keep."""
     converges_linearly = False
     network_step = 0.1
     """The automatic step where the task's smoothness is unknown."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from byzmarina.arrays import Array, add_scaled, to_host
+from byzmarina.arrays import Array, scaled_sum, to_host
 from byzmarina.compressors import Encoding, Payload
 from byzmarina.compressors.quantize import Quantized
 from byzmarina.compressors.ternary import CappedTernary
@@ -50,7 +50,7 @@ class MaskedGradient(Method):
         if state:
             # Rounds that the worker missed count too, so what it kept through an outage fades.
             kept = math.exp(-FADING * (call.round - int(state["round"][0])) / self.blocks)
-            add_scaled(total, kept, state["total"])
+            scaled_sum(total, kept, state["total"], out=total)
             weights += kept * to_host(state["weights"])
         state.update(total=total, weights=weights, round=np.array([call.round]))
         block = slice(call.phase, None, self.blocks)

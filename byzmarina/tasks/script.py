@@ -9,6 +9,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping
+from itertools import accumulate
 from statistics import median_low
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
-from byzmarina.arrays import Floats, State
+from byzmarina.arrays import Array, Floats, State
 from byzmarina.config import MAX_DIMENSION, Config
 from byzmarina.errors import UserError
 from byzmarina.optimizers import Optimizer
@@ -128,12 +129,15 @@ class Momentum(Optimizer):
         return gradient
 
 
-def pieces(vector: Floats | None, entries: list[Entry]) -> list[Floats]:
-    """Views of a vector, one in the shape of each tensor."""
+def pieces(vector: Array, entries: list[Entry]) -> list[Array]:
+    """Views of a vector, if there is one, in the shape of each tensor."""
     if vector is None:
         return []
-    parts = np.split(vector, np.cumsum([entry.size for entry in entries], dtype=int)[:-1])
-    return [part.reshape(entry.shape) for part, entry in zip(parts, entries, strict=False)]
+    ends = accumulate(entry.size for entry in entries)
+    return [
+        vector[end - entry.size : end].reshape(entry.shape)
+        for entry, end in zip(entries, ends, strict=True)
+    ]
 
 
 def _blueprint(summary: Any) -> Blueprint | None:

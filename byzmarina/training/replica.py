@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, copy, index, to_host
+from byzmarina.arrays import Array, Floats, copy, index, namespace, scaled_sum, take, to_host
 from byzmarina.compressors import Payload
 from byzmarina.methods import Call, Method
 
@@ -60,15 +60,19 @@ class Replica:
         direction, mask, vectors = method.estimator.follow(
             step.call, change, encoding.coordinates, self.vectors
         )
-        kept, where = 1 - step.size * method.config.method.weight_decay, index(x, mask)
-        moved = direction * -step.size
-        moved += x[where] if kept == 1 else x[where] * kept
+        is_own = method.moves_in_place and not self.is_shared
+        kept, moved = 1 - step.size * method.config.method.weight_decay, take(x, mask)
+        moved = moved if kept == 1 else moved * kept
+        spare = moved is not x or (is_own and not checked)
+        moved = scaled_sum(
+            moved, -step.size, direction, moved if spare else namespace(x).empty_like(x)
+        )
         if checked and not np.isfinite(moved).all():
             raise Overflow
         if mask is not None:
-            x = x if method.moves_in_place and not self.is_shared else copy(x)
+            x = x if is_own else copy(x)
             if kept != 1:
                 x *= kept
-            x[where] = moved
+            x[index(x, mask)] = moved
         vectors["x"] = moved if mask is None else x
         return Replica(vectors, step.call.round, step.size, is_shared=False)

@@ -105,6 +105,17 @@ def test_a_push_that_turns_faster_than_a_detector_learns_costs_weight():
     assert defence.weights[8:].max() < 0.3 * defence.weights[:8].min()
 
 
+def test_a_push_on_a_few_coordinates_cannot_hide_in_the_variance_that_it_causes():
+    defence = Aggregator(byzantine=2)
+    for number, rows in enumerate(rounds(200, d=4000)):
+        rows[8:] = 0
+        rows[8:, :4] = 20 * (-1) ** (number // 25)
+        defence(rows)
+    plain, whitened = defence.state["persistence"][9, :, 0]
+    assert whitened < 1 < 4 < plain
+    assert defence.weights[8:].max() < 0.3 * defence.weights[:8].min()
+
+
 @pytest.mark.parametrize("blocks", [1, 4])
 def test_persistence_is_that_of_the_whole_rows_although_they_are_sketched(blocks):
     state, bias = {}, 0.1
@@ -113,8 +124,8 @@ def test_persistence_is_that_of_the_whole_rows_although_they_are_sketched(blocks
         DEFENCE.defend(rows, Round(range(10), 1, 0, mask, 12_000, 10), state)
     # A sum that fades by r a pass holds 1/2r of the noise's energy, and 1/r² of a bias's.
     fading = -np.log(1 - 0.03)
-    np.testing.assert_allclose(state["long persistence"][:9], 1, atol=0.2)
-    assert state["long persistence"][9] == pytest.approx(1 + 0.8 * bias**2 * 2 / fading, rel=0.15)
+    np.testing.assert_allclose(state["persistence"][:9], 1, atol=0.2)
+    assert state["persistence"][9, :, 1] == pytest.approx(1 + 0.8 * bias**2 * 2 / fading, rel=0.15)
 
 
 def test_a_suspect_stays_one_long_after_it_has_stopped():
@@ -233,6 +244,6 @@ def test_the_torch_backend_agrees_with_the_kernels(masked, where, monkeypatch):
         verdict = DEFENCE.judge(tensor, current, device, learn=True)
         np.testing.assert_allclose(verdict.aggregate.cpu(), expected.aggregate, atol=1e-8)
         np.testing.assert_allclose(verdict.scores, expected.scores, atol=1e-8)
-        np.testing.assert_allclose(device["long persistence"], host["long persistence"], atol=1e-8)
+        np.testing.assert_allclose(device["persistence"], host["persistence"], atol=1e-8)
     assert device["detectors"].device.type == where
     np.testing.assert_allclose(device["detectors"].cpu(), host["detectors"], atol=1e-10)

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from byzmarina.arrays import Floats
+from byzmarina.arrays import Array, Floats, beside, copy, namespace, scaled_sum, to_host
 from byzmarina.errors import UserError
 from byzmarina.tasks.base import Batch, Objective
 from byzmarina.tasks.script import Blueprint, Entry, ScriptTask, pieces
+
+_ON_HOST = torch.empty(0)
 
 
 class Tensors:
@@ -66,33 +68,38 @@ class ScriptSide(ScriptTask, Objective):
             raise UserError(f"this script's model is not the run's: {difference}")
         self._tensors = tensors
         self._first = _flat(tensors.parameters, self.dtype)
-        self._last_move: Floats | None = None
+        self._last_move: Array = None
+        first, *others = {parameter.device for parameter in tensors.parameters}
+        # A model that is spread over several devices is put together on the host.
+        self._like = (
+            torch.empty(0, device=first) if first.type == "cuda" and not others else np.empty(0)
+        )
 
     def device_name(self) -> str:
         return str(self._tensors.parameters[0].device)
 
     def initial(self) -> Floats:
-        return self._first
+        return to_host(self._first)
 
-    def load(self, x: Floats) -> None:
+    def place(self, vector: Floats) -> Array:
+        return beside(self._like, vector)
+
+    def load(self, x: Array) -> None:
         self._first = x
         _write(self._tensors.parameters, pieces(x, self.blueprint.parameters))
 
-    def gradient(self, x: Floats, batch: Batch) -> Floats:
-        move = np.empty_like(x)
-        entries = self.blueprint.parameters
+    def gradient(self, x: Array, batch: Batch) -> Array:
+        move, entries = namespace(x).empty_like(x), self.blueprint.parameters
         for now, *views in zip(
             self._tensors.parameters, pieces(x, entries), pieces(move, entries), strict=True
         ):
             before, out = map(_tensor, views)
             # A model in half precision started from the rounded weights.
-            torch.sub(
-                before.to(now.dtype).to(out.dtype), now.detach().to("cpu", out.dtype), out=out
-            )
-        if not self.blueprint.momentum:
+            torch.sub(before.to(now.dtype).to(out.dtype), now.detach().to(out), out=out)
+        if not (momentum := self.blueprint.momentum):
             return move
         last, self._last_move = self._last_move, move
-        return move.copy() if last is None else move - self.blueprint.momentum * last
+        return copy(move) if last is None else scaled_sum(move, -momentum, last, out=last)
 
     def measure(self, x: Floats) -> tuple[float, float]:
         return 0.0, np.nan
@@ -144,9 +151,8 @@ def _difference(own: Blueprint, agreed: Blueprint) -> str:
     return f"it has {len(ours)} tensors, and the run {len(theirs)}"
 
 
-def _tensor(array: Floats) -> Tensor:
-    # torch warns about read-only memory, which is what a snapshot is.
-    return torch.from_numpy(array if array.flags.writeable else array.copy())
+def _tensor(array: Array) -> Tensor:
+    return array if isinstance(array, Tensor) else beside(_ON_HOST, array)
 
 
 def _flat(tensors: list[Tensor], dtype: np.dtype[Any]) -> Floats:
@@ -156,6 +162,6 @@ def _flat(tensors: list[Tensor], dtype: np.dtype[Any]) -> Floats:
 
 
 @torch.no_grad()
-def _write(tensors: list[Tensor], values: list[Floats]) -> None:
+def _write(tensors: list[Tensor], values: list[Array]) -> None:
     for tensor, part in zip(tensors, values, strict=True):
         tensor.copy_(_tensor(part))

@@ -90,28 +90,35 @@ def _add_products(a: Array, b: Array, width: int, upper: bool, sums: Array) -> N
                     sums[i + row, j + column] += found[4 * row + column]
 
 
-@helper()
-def _add_sketch(
-    z: Array, coordinates: Array, begin: int, end: int, secret: int, sketch: Array
+@helper("contract")
+def _add_sketches(
+    tiles: tuple[Array, Array], coordinates: Array, begin: int, end: int, secret: int, sums: Array
 ) -> None:
-    """Without coordinates, a tile's buckets run on past `BUCKETS`, for the caller to fold back."""
-    width, first = np.uintp(end - begin), begin % BUCKETS
-    signs = np.empty(end - begin, z.dtype)
+    """Of the rows as they are, into `sums[0]`, and whitened, into `sums[1]`.
+
+    Without coordinates, a tile's buckets run on past `BUCKETS`, for the caller to fold back.
+    """
+    (rows, whitening), width, first = tiles, np.uintp(end - begin), np.uintp(begin % BUCKETS)
+    signs = np.empty(end - begin, rows.dtype)
     if len(coordinates):
         buckets = np.empty(end - begin, np.uintp)
         for k in range(width):
             coordinate = coordinates[np.uintp(begin) + k]
             signs[k] = _secret_sign(coordinate, secret)
             buckets[k] = np.uintp(coordinate) % np.uintp(BUCKETS)
-        for i in range(len(sketch)):
+        for i in range(sums.shape[1]):
             for k in range(width):
-                sketch[i, buckets[k]] += signs[k] * z[i, k]
+                signed = signs[k] * rows[i, k]
+                sums[0, i, buckets[k]] += signed
+                sums[1, i, buckets[k]] += signed * whitening[k]
     else:
         for k in range(width):
             signs[k] = _secret_sign(begin + np.intp(k), secret)
-        for i in range(len(sketch)):
+        for i in range(sums.shape[1]):
             for k in range(width):
-                sketch[i, np.uintp(first) + k] += signs[k] * z[i, k]
+                sums[0, i, first + k] += signs[k] * rows[i, k]
+            for k in range(width):
+                sums[1, i, first + k] += signs[k] * rows[i, k] * whitening[k]
 
 
 @kernel("contract")
@@ -123,7 +130,7 @@ def respond(
     memory: tuple[Array, Array, Array, Array],
     update: tuple[Array, float, float, int],
     sums: Array,
-    sketch: Array,
+    sketches: Array,
 ) -> None:
     """Updates the variance, and adds the responses to `sums[0]` and the upper Gram to `sums[1]`."""
     (centre, scales), (detectors, variance, slots, coordinates) = deviation, memory
@@ -146,13 +153,13 @@ def respond(
             new[k] = (new[k] - old[k]) * (real(rate) if old[k] else real(1))
             old[k] = real(1) / np.sqrt(old[k] + new[k])
         _add(variance, 0, coordinates, begin, end, new)
+        _add_sketches((z, old), coordinates, begin, end, secret, sketches)
         for i in range(len(block)):
             _read(detectors, slots[i], coordinates, begin, end, own[i])
             for k in range(width):
                 z[i, k] *= old[k]
         _add_products(own, z, end - begin, False, sums[0])
         _add_products(z, z, end - begin, True, sums[1])
-        _add_sketch(z, coordinates, begin, end, secret, sketch)
 
 
 @helper()
