@@ -12,7 +12,7 @@ from benchmarks.peers import flower_python
 from benchmarks.runs import A9A, PAPER, ROOT, changed, idle, rounds_per_second, train
 from benchmarks.superlink import run_app
 from benchmarks.tables import print_table
-from byzmarina.process.threads import thread_variables
+from byzmarina.process.threads import thread_variables, wait_for_turns
 
 REPEATS = 3
 LENGTHS = {123: (2000, 500), 1_000_000: (80, 20)}
@@ -34,6 +34,8 @@ def superlink(dimension: int) -> float:
 
 
 def main() -> None:
+    # `byzmarina run` schedules its processes so, and the other sides inherit the same.
+    wait_for_turns(0)
     cells: dict[str, list[str]] = {}
     for dimension, (rounds, flower_rounds) in LENGTHS.items():
         plain = idle(dimension, rounds)

@@ -18,7 +18,7 @@ from byzmarina.config.plugins import search_in
 from byzmarina.config.script import is_script
 from byzmarina.errors import MachineError, Stalled, UserError
 from byzmarina.process.signals import on_stop_signals
-from byzmarina.process.threads import thread_variables
+from byzmarina.process.threads import thread_variables, wait_for_turns
 from byzmarina.records import Status
 from byzmarina.records.folder import CHECKPOINTS, read_summary
 from byzmarina.records.members import Members
@@ -238,6 +238,7 @@ class _Cluster:
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        wait_for_turns(child.pid)
         self._children.append(child)
         return child
 
