@@ -16,7 +16,6 @@ import torch
 from benchmarks.runs import ROOT, Table, changed, train
 from benchmarks.tables import print_table
 from byzmarina.aggregators import Pipeline
-from byzmarina.compressors import Encoding
 from byzmarina.methods import Local
 from byzmarina.methods.estimator import Estimator
 from byzmarina.methods.masked_gradient import MaskedGradient
@@ -38,7 +37,7 @@ PHASES: dict[str, tuple[type, str]] = {
     "A worker's gradient, clipped": (Local, "gradient"),
     "Adding it to what is unsent": (MaskedGradient, "vector"),
     "Drawing the mask": (MaskedGradient, "compressed"),
-    "Coding the update": (Encoding, "unbiased"),
+    "Coding the update, and keeping its error": (MaskedGradient, "payload"),
     "The server decodes one update": (Exchange, "submit"),
     "`recognition`": (Pipeline, "defend"),
     "AdamW": (Optimizer, "direction"),

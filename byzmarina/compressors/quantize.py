@@ -61,7 +61,10 @@ class Quantized(Codec):
 
     def peaks(self, grid: Array, count: int) -> Array:
         """For each block, what its highest code stands for. Larger values are cut to that."""
-        return namespace(grid).amax(abs(grid), 1)
+        xp = namespace(grid)
+        # Magnitudes are ordered like their bits, NaN last, and integers compare twice as fast.
+        bits = abs(grid).view(xp.int32 if grid.itemsize == 4 else xp.int64)
+        return xp.amax(bits, 1).view(grid.dtype)
 
     def encode(self, values: Array, rng: np.random.Generator | None) -> Payload:
         xp, (blocks, packed) = namespace(values), self._sizes(len(values))

@@ -6,7 +6,6 @@ Its betas, warm-up, schedule and clipping are the default method's, so only the 
 """
 
 import argparse
-import math
 from itertools import product
 
 import models
@@ -20,8 +19,7 @@ def train(task: TorchTask, step: float, batch: int, rounds: int) -> tuple[float,
     model, loss = task.model, torch.nn.functional.cross_entropy
     optimizer = torch.optim.AdamW(model.parameters(), step, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer,
-        lambda t: min(1, 20 * (t + 1) / rounds) * (1 + math.cos(math.pi * t / rounds)) / 2,
+        optimizer, lambda t: min(1, 20 * (t + 1) / rounds) * (1 - t / rounds)
     )
     for _ in range(rounds):
         inputs, targets = task.train[torch.randint(len(task.train), (batch,))]

@@ -13,6 +13,7 @@ from byzmarina.methods import METHODS
 from byzmarina.methods.local_method import LocalMethod
 from byzmarina.tasks.network.objective import NetworkObjective
 from byzmarina.training import stages
+from byzmarina_worker.script_model import ScriptSide, Tensors
 from runs import config, model_bytes, table, train
 
 NETWORK = "task.name=networks:awkward task.normalize=false rounds=25 attack.name=bit-flip"
@@ -33,6 +34,33 @@ def test_tensors_train_the_same_model_as_arrays(method, tmp_path, monkeypatch):
     arrays, tensors = (load_file(tmp_path / n / "model.safetensors") for n in ("arrays", "tensors"))
     for name, expected in arrays.items():
         np.testing.assert_allclose(tensors[name], expected, rtol=1e-5, atol=1e-7)
+
+
+def test_blocks_of_tensors_train_the_same_model_as_blocks_of_arrays(tmp_path, monkeypatch):
+    settings = "task.name=mlp task.data=digits task.normalize=false task.dtype=float64 device=cpu"
+    train(tmp_path / "arrays", settings, "rounds=20 compressor.ratio=0.25")
+    monkeypatch.setattr(NetworkObjective, "place", lambda self, vector: torch.tensor(vector))
+    train(tmp_path / "tensors", settings, "rounds=20 compressor.ratio=0.25")
+    arrays, tensors = (load_file(tmp_path / n / "model.safetensors") for n in ("arrays", "tensors"))
+    for name, expected in arrays.items():
+        np.testing.assert_allclose(tensors[name], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_scripts_moves_stay_tensors_and_lose_their_momentum(device):
+    model = torch.nn.Linear(2, 1, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.5, momentum=0.75)
+    tensors = Tensors(optimizer, model, 1)
+    side, x = ScriptSide(tensors, tensors.blueprint.model_dump()), torch.ones(3, device=device)
+    for inputs in ([1.0, 2.0], [4.0, -8.0], [0.0, 6.0]):
+        side.load(x)
+        optimizer.zero_grad()
+        model(torch.tensor(inputs, device=device)).backward()
+        optimizer.step()
+        move = side.gradient(x, None)
+        assert move.device == x.device
+        assert (2 * move).tolist() == [*inputs, 1]
+    assert side.initial().tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -1,5 +1,6 @@
 """One connection of a worker's, from joining until it breaks."""
 
+import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from itertools import chain
@@ -17,6 +18,8 @@ from byzmarina_worker.link import Link
 
 JOIN_SECONDS = 60.0
 PARTING_SECONDS = 1.0
+LAST_WORDS_SECONDS = 2.0
+"""Once the upload has ended, the time for the server to say why on the other stream."""
 
 
 class Session:
@@ -28,6 +31,7 @@ class Session:
         self._channel = self.new_channel()
         self._outbox: SimpleQueue[Iterable[bytes] | None] = SimpleQueue()
         self._pushing: Any = None
+        self._is_reading, self._closed = False, threading.Event()
         self.metadata = link.metadata()
 
     def new_channel(self) -> Any:
@@ -47,11 +51,23 @@ class Session:
         answers = chain.from_iterable(iter(self._outbox.get, None))
         push = self._channel.stream_unary(f"/{SERVICE}/Push")
         self._pushing = push.future(answers, metadata=self.metadata)
+        watcher = threading.Thread(target=self._stop_reading, name="upload", daemon=True)
+        self._pushing.add_done_callback(lambda _: watcher.start())
 
     def read(self) -> tuple[pb.Broadcast, Payload]:
-        if (data := next(self._broadcasts, None)) is None:
+        self._is_reading = True
+        data = next(self._broadcasts, None)
+        self._is_reading = False
+        if data is None:
             raise ConnectionError("the server ended the session")
         return STEP.read(data)
+
+    def _stop_reading(self) -> None:
+        """gRPC or a proxy may end the upload alone. The server would then wait for ever for an
+        answer, and the worker for a call. What has already arrived is read first."""
+        while not self._closed.wait(LAST_WORDS_SECONDS):
+            if self._is_reading:
+                self._broadcasts.cancel()
 
     def send(self, messages: Iterable[bytes]) -> None:
         self._outbox.put(messages)
@@ -64,5 +80,6 @@ class Session:
                 self._pushing.result(seconds)
 
     def close(self) -> None:
+        self._closed.set()
         self._outbox.put(None)
         self._channels.close()
