@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from byzmarina.aggregators.kernels.detection import grams
 from byzmarina.arrays import Array, Floats, Indices, State
 
 MARGIN = 1.15
@@ -111,9 +112,10 @@ class Reputation:
         recent *= kept[:, None]
         recent += rows / np.sqrt(usual)[..., None]
         sums[slots] = recent
-        recent = recent.transpose(1, 2, 0, 3)
-        likeness = (1 - kept**2)[:, None, None] * (recent @ recent.swapaxes(2, 3))
-        together = _with_allies(likeness, peers.byzantine, np.arange(len(slots)))[1]
+        n = len(slots)
+        products = grams(np.ascontiguousarray(recent.reshape(n, -1, rows.shape[-1]).swapaxes(0, 1)))
+        likeness = (1 - kept**2)[:, None, None] * products.reshape(2, -1, n, n)
+        together = _with_allies(likeness, peers.byzantine, np.arange(n))[1]
         most = MOST_PERSISTENT * peers.byzantine * 2 / FADINGS
         figures = np.minimum(together.transpose(2, 0, 1), most)
         state["persistence"][slots] += NOISE_RATE * (figures - state["persistence"][slots])

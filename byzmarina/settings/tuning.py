@@ -123,7 +123,9 @@ def _evaluations(config: Config, rounds: int, evaluated_samples: int) -> int:
     asked = config.cluster.workers * config.cluster.participation
     trained = rounds * asked * config.local.steps * config.method.batch_size
     affordable = trained / (TRAINED_PER_EVALUATED * max(evaluated_samples, 1))
-    return 20 if config.output.best or affordable >= 20 else 10 if affordable >= 10 else 5
+    if config.output.best or affordable >= 20:
+        return 20
+    return 10 if affordable >= 10 else 5 if affordable >= 2 else 2
 
 
 def theoretical_step(config: Config, constants: Constants, p: float, omega: float) -> float:

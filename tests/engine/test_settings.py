@@ -81,6 +81,7 @@ def test_two_configs_in_one_process_each_get_the_module_beside_them(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "times"),
     [
+        ("method.batch_size=8", 2),
         ("", 5),
         ("method.batch_size=128", 10),
         ("method.batch_size=256", 20),

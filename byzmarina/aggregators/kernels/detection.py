@@ -162,6 +162,23 @@ def respond(
         _add_products(z, z, end - begin, True, sums[1])
 
 
+@kernel()
+def grams(matrices: Array) -> Array:
+    """Each matrix times its transpose. BLAS would leave its threads spinning on our cores."""
+    count, n, width = matrices.shape
+    sums, tile, whole = np.zeros((count, n, n)), _tile(matrices[0]), np.empty(0, np.intp)
+    for number in range(count):
+        for begin in range(0, width, COLUMNS):
+            end = min(begin + COLUMNS, width)
+            for i in range(n):
+                _read(matrices[number], i, whole, begin, end, tile[i])
+            _add_products(tile, tile, end - begin, True, sums[number])
+        for i in range(n):
+            for j in range(i):
+                sums[number, i, j] = sums[number, j, i]
+    return sums
+
+
 @helper()
 def _four(matrix: Array, i: int, j: int) -> Array:
     return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
