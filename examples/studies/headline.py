@@ -47,7 +47,7 @@ if __name__ == "__main__":
         points = curve(settings)
         axes.plot(points.keys(), points.values(), label=f"{name}: {points[max(points)]:.1f}%")
     torch.manual_seed(SEED)
-    plain = 100 * plain_pytorch.train(models.mlp(), 0.002, 320, 2000)[1]
+    plain = 100 * plain_pytorch.train(models.mlp(), 0.004, 320, 2000)[1]
     axes.axhline(
         plain, color="black", linestyle=":", label=f"Plain PyTorch, no attack: {plain:.1f}%"
     )
