@@ -47,11 +47,11 @@ if __name__ == "__main__":
         points = curve(settings)
         axes.plot(points.keys(), points.values(), label=f"{name}: {points[max(points)]:.1f}%")
     torch.manual_seed(SEED)
-    plain = 100 * plain_pytorch.train(models.mlp(), 0.004, 320, 2000)[1]
+    plain = 100 * plain_pytorch.train(models.mlp(), 0.008, 320, 2000)[1]
     axes.axhline(
         plain, color="black", linestyle=":", label=f"Plain PyTorch, no attack: {plain:.1f}%"
     )
     axes.set(xlabel="Round", ylabel="Test accuracy, %", xlim=(0, 2000), ylim=(0, 100))
-    axes.set_title("Fashion-MNIST, while 2 of 10 workers push the model one way")
+    figure.suptitle("Fashion-MNIST, while 2 of 10 workers push the model one way")
     figure.legend(loc="outside right center", frameon=False, fontsize="small")
     figure.savefig(sys.argv[1], dpi=130)
