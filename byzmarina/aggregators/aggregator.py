@@ -1,5 +1,6 @@
 """`Aggregator`: a defence for the user's own training loop, given one matrix a round."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +22,9 @@ MAX_SLOT = 4096
 class Aggregator:
     """Like `aggregate`, but it remembers earlier rounds, as `recognition` needs.
 
-    `workers` is the number of slots, by default as many as have been seen. The other keywords are
-    the keys of a config's [aggregator] table.
+    `workers` is the number of slots, by default as many as have been seen. `seed` is drawn
+    unless given, since attackers must not know it. The other keywords are the keys of a config's
+    [aggregator] table.
     """
 
     def __init__(
@@ -32,13 +34,14 @@ class Aggregator:
         pre: Sequence[str] = (),
         *,
         workers: int = 0,
-        seed: int = 0,
+        seed: int | None = None,
         **settings: Any,
     ) -> None:
         table = {"name": rule, "pre": [pre] if isinstance(pre, str) else list(pre), **settings}
         self._pipeline = Pipeline(validate(AggregatorConfig, table, ("aggregator",)))
         self.byzantine = whole(byzantine, "byzantine")
-        self._workers, self._seed = whole(workers, "workers"), whole(seed, "seed")
+        self._workers = whole(workers, "workers")
+        self._seed = secrets.randbits(62) if seed is None else whole(seed, "seed")
         self._form: str | None = None
         self.state: State = {}
         """All that the rule remembers, as arrays by name. Save it, and assign it to resume."""

@@ -88,7 +88,7 @@ def test_a_rule_with_a_memory_refuses_one_call_and_buckets():
 
 
 def test_the_object_takes_any_order_and_kind_and_drops_rows_that_are_not_finite():
-    plain, shuffled = Aggregator(byzantine=1), Aggregator(byzantine=2)
+    plain, shuffled = Aggregator(byzantine=1, seed=0), Aggregator(byzantine=2, seed=0)
     order = np.random.default_rng(0).permutation(12)
     for seed in range(3):
         rows = np.random.default_rng(seed).normal(size=(12, 4, 10))
@@ -112,7 +112,7 @@ def test_the_object_takes_any_order_and_kind_and_drops_rows_that_are_not_finite(
     ],
 )
 def test_the_object_names_bad_input_and_goes_on(rows, slots, message):
-    defence, undisturbed = Aggregator(), Aggregator()
+    defence, undisturbed = Aggregator(seed=0), Aggregator(seed=0)
     defence(X), undisturbed(X)
     with pytest.raises(UserError, match=message):
         defence(rows, slots)
@@ -121,7 +121,7 @@ def test_the_object_names_bad_input_and_goes_on(rows, slots, message):
 
 
 def test_a_state_for_other_vectors_is_refused():
-    used, fresh = Aggregator(), Aggregator()
+    used, fresh = Aggregator(seed=0), Aggregator(seed=0)
     used(X[:, :5])
     fresh.state = used.state
     with pytest.raises(UserError, match="for vectors of 5 numbers"):

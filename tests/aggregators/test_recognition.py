@@ -1,15 +1,19 @@
 """`recognition` on made-up rounds, in which the truth is known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from splitting import split_finely
 
-from byzmarina.aggregators import Aggregator, Pipeline, Round, detectors
+from byzmarina import aggregators
+from byzmarina.aggregators import Pipeline, Round, detectors
 from byzmarina.aggregators.device import DeviceRows
 from byzmarina.aggregators.recognition import exposure
 from byzmarina.config import AggregatorConfig
 
+Aggregator = partial(aggregators.Aggregator, seed=0)
 DEFENCE = Pipeline(AggregatorConfig(name="recognition"))
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -126,6 +130,13 @@ def test_persistence_is_that_of_the_whole_rows_although_they_are_sketched(blocks
     fading = -np.log(1 - 0.03)
     np.testing.assert_allclose(state["persistence"][:9], 1, atol=0.2)
     assert state["persistence"][9, :, 1] == pytest.approx(1 + 0.8 * bias**2 * 2 / fading, rel=0.15)
+
+
+def test_the_sketches_secret_is_drawn_unless_a_seed_is_given():
+    defences = [aggregators.Aggregator(), aggregators.Aggregator(), Aggregator(), Aggregator()]
+    for defence in defences:
+        defence(next(rounds(1)))
+    assert len({defence.state["recent"].tobytes() for defence in defences}) == 3
 
 
 def test_a_suspect_stays_one_long_after_it_has_stopped():
