@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from functools import wraps
+from statistics import median_high
 from time import thread_time
 from typing import Any
 from unittest.mock import patch
@@ -79,7 +80,7 @@ def timed(rounds: int, *settings: str) -> dict[str, float]:
         train(
             changed(SETTINGS, f"rounds={rounds} checkpoint.enabled=false", *settings), "inprocess"
         )
-    return {name: sorted(each)[len(each) // 2] for name, each in calls.items()}
+    return {name: median_high(each) for name, each in calls.items()}
 
 
 def phases() -> None:

@@ -58,9 +58,7 @@ class Reputation:
         """Slots that are new are added to `state` as new arrays, so a shallow copy protects it."""
         state.setdefault("threshold", np.zeros(1))
         for name, axes in [*((name, 1) for name in BY_SLOT), ("standing", 2)]:
-            figures = state.get(name, np.zeros((0,) * axes))
-            new = workers - len(figures)
-            state[name] = np.pad(figures, (0, new)) if new > 0 else figures
+            state[name] = _with_room(state.get(name, np.zeros((0,) * axes)), workers, axes)
         state["persistence"] = _with_room(state.get("persistence", np.zeros((0, 2, 2))), workers)
         self._state = state
 
@@ -152,9 +150,11 @@ class Reputation:
         state["guilt"][slots] = np.maximum(guilt, state["guilt"][slots])
 
 
-def _with_room(figures: Floats, workers: int) -> Floats:
-    new = workers - len(figures)
-    return np.pad(figures, [(0, new), *[(0, 0)] * (figures.ndim - 1)]) if new > 0 else figures
+def _with_room(figures: Floats, workers: int, axes: int = 1) -> Floats:
+    """With zeros for new slots, along the first `axes` axes."""
+    if (new := workers - len(figures)) <= 0:
+        return figures
+    return np.pad(figures, [(0, new)] * axes + [(0, 0)] * (figures.ndim - axes))
 
 
 def _with_allies(likeness: Floats, f: int, selves: Indices) -> tuple[Floats, Floats]:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from byzmarina.arrays import Array, State, beside
+from byzmarina.arrays import Array, State
 from byzmarina.compressors import Encoding
 from byzmarina.compressors.gaps import Sparse
 from byzmarina.compressors.quantize import Quantized
@@ -36,7 +36,7 @@ class SparseLoCo(LocalMethod):
 
     def message(self, call: Call, progress: Array, state: State) -> Array:
         error = progress + self.config.method.beta * state.get("error", 0)
-        state["error"] = error - beside(error, self._up.decode(self._up.nearest(error)))
+        state["error"] = error - self._up.decode_beside(error, self._up.nearest(error))
         return error
 
     def compressed(self, key: int, phase: int, stream: int) -> Encoding:
