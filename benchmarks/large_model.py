@@ -96,7 +96,7 @@ def memory() -> None:
         running = pool.submit(train, changed(SETTINGS, "rounds=12"))
         while wait([running], 0.1).not_done:
             with suppress(psutil.Error):
-                sizes = [child.memory_info().rss for child in me.children()]
+                sizes = [child.memory_info().rss for child in me.children(True)[1:]]
                 if len(sizes) == 6:
                     peaks |= Counter(server=sizes[0], worker=max(sizes[1:]), all=sum(sizes))
     summary, lines = running.result()

@@ -4,10 +4,9 @@ import json
 import os
 import select
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
@@ -16,6 +15,7 @@ from typing import Any
 from byzmarina.config import Config
 from byzmarina.config.plugins import search_in
 from byzmarina.config.script import is_script
+from byzmarina.config.task import is_network
 from byzmarina.errors import MachineError, Stalled, UserError
 from byzmarina.process.signals import on_stop_signals
 from byzmarina.process.threads import thread_variables, wait_for_turns
@@ -26,6 +26,7 @@ from byzmarina.settings import to_toml
 from byzmarina.training.observer import Observer
 from byzmarina_cli.credentials import issue
 from byzmarina_cli.display import warn
+from byzmarina_cli.forks import Child, Forks
 from byzmarina_cli.script import script_command
 from byzmarina_cli.supervised import GO_ON, STOP
 
@@ -39,6 +40,15 @@ def launch(config: Config, out: Path, resume: bool, observer: Observer) -> dict[
     with on_stop_signals(cluster.interrupt), closing(cluster):
         cluster.start(resume)
         return cluster.supervise()
+
+
+def _modules(config: Config) -> list[str]:
+    """What each child would load, but for the user's own code, which may start a GPU."""
+    parties = ["byzmarina_server.serve", "byzmarina_worker.work", "byzmarina_attacker.client"]
+    if is_script(config.task.name):
+        return parties
+    task = "network.factory" if is_network({"name": config.task.name}) else "logistic.task"
+    return [*parties, "byzmarina_cli.processes", f"byzmarina.tasks.{task}"]
 
 
 def _groups(config: Config, slots: list[int]) -> list[tuple[str, range]]:
@@ -69,11 +79,12 @@ class _Cluster:
         self._config = config
         self._out = out
         self._observer = observer
-        self._scratch = TemporaryDirectory(prefix="byzmarina-")
-        self._private = Path(self._scratch.name)
+        self._ending = ExitStack()
+        self._private = Path(self._ending.enter_context(TemporaryDirectory(prefix="byzmarina-")))
         self._reader, self._writer = os.pipe()
-        self._children: list[subprocess.Popen[bytes]] = []
-        self._clients: dict[subprocess.Popen[bytes], tuple[str, range]] = {}
+        self._ending.callback(os.close, self._reader)
+        self._ending.callback(os.close, self._writer)
+        self._clients: dict[Child, tuple[str, range]] = {}
         self._has_scripts = is_script(config.task.name)
         self._lost_slots = 0
         self._training = False
@@ -92,6 +103,13 @@ class _Cluster:
             script_command(config)
         (self._private / "config.toml").write_text(to_toml(config), encoding="utf-8")
         issue(self._private, len(members.standings), [], tls=config.cluster.tls)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("BYZMARINA_")}
+        # Whatever the caller can import, such as a model beside its script, the children can too.
+        own = {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
+        environment = inherited | own | thread_variables(config.threads)
+        self._forks = self._ending.enter_context(
+            closing(Forks(_modules(config), environment, self._writer))
+        )
         self._server = self._spawn(
             "server", "server", f"--out={self._out}", "--resume" if resume else "--no-resume"
         )
@@ -108,14 +126,14 @@ class _Cluster:
                 self._observer.operable(details[0], self._private / "operator")
                 self._address = details[0]
                 for child in self._clients:
-                    _reply(child, self._address.encode())
+                    child.tell(self._address.encode())
             elif kind == "began":
                 self._training = True
                 self._observer.began(*details)
             elif kind == "progress":
                 self._observer.progress(*details)
             elif kind == "evaluated":
-                _reply(self._server, STOP if self._observer.evaluated(*details) else GO_ON)
+                self._server.tell(STOP if self._observer.evaluated(*details) else GO_ON)
             elif kind == "finished":
                 self._finish(*details)
             else:
@@ -135,8 +153,8 @@ class _Cluster:
             scripts = [child for child, (role, _) in self._clients.items() if role == "worker"]
             if not scripts:
                 return
-            with suppress(subprocess.TimeoutExpired):
-                scripts[0].wait(0.05)
+            self._forks.poll(0.05)
+            if scripts[0].returncode is not None:
                 self._mourn(scripts[0])
 
     def _take_error(self, message: str, exit_code: int) -> None:
@@ -151,8 +169,9 @@ class _Cluster:
         unread = b""
         while True:
             # Deaths are noted before the pipe is read, so that a child's last words come first.
-            server_is_gone = self._server.poll() is not None
-            dead = [child for child in self._clients if child.poll() is not None]
+            self._forks.poll()
+            server_is_gone = self._server.returncode is not None
+            dead = [child for child in self._clients if child.returncode is not None]
             wait = 0 if server_is_gone or dead else 0.02
             while select.select([self._reader], [], [], wait)[0]:
                 *lines, unread = (unread + os.read(self._reader, 1 << 16)).split(b"\n")
@@ -164,7 +183,7 @@ class _Cluster:
                 self._mourn(child)
             self._stop_if_asked()
 
-    def _mourn(self, child: subprocess.Popen[bytes]) -> None:
+    def _mourn(self, child: Child) -> None:
         role, slots = self._clients.pop(child)
         scripted = self._has_scripts and role == "worker"
         death = f"the {'script' if scripted else role} in slot {slots.start} {_fate(child)}"
@@ -179,11 +198,11 @@ class _Cluster:
             return
         if child.returncode == Status.INTERRUPTED.exit_code and self._training and not scripted:
             warn(f"the {role} in slot {slots.start} was stopped, and is started again")
-            _reply(self._start_client(role, slots), self._address.encode())
+            self._start_client(role, slots).tell(self._address.encode())
             return
         if not self._training:
             # The kernel kills a process for want of memory, which another try may have.
-            kind = MachineError if child.returncode < 0 else UserError
+            kind = MachineError if (child.returncode or 0) < 0 else UserError
             self._error = self._error or kind(f"{death} during start-up")
             return
         warn(f"{death}: {self._error}" if self._error else death)
@@ -197,9 +216,9 @@ class _Cluster:
             return
         if self._stop_deadline is None:
             self._stop_deadline = monotonic() + STOP_SECONDS
-            self._server.terminate()
+            self._server.send_signal(signal.SIGTERM)
         elif self._interruptions > 2 or monotonic() > self._stop_deadline:
-            self._server.kill()
+            self._server.send_signal(signal.SIGKILL)
 
     def _finish(self, status: str) -> None:
         summary = read_summary(self._out)
@@ -208,57 +227,30 @@ class _Cluster:
             self._finished = summary
             self._observer.finished(summary)
 
-    def _start_client(self, role: str, slots: range) -> subprocess.Popen[bytes]:
+    def _start_client(self, role: str, slots: range) -> Child:
         own = f"--state={self._out / CHECKPOINTS}", f"--slot={slots.start}", f"--slots={len(slots)}"
         child = self._spawn(role, "slot-{slot}", *own)
         self._clients[child] = role, slots
         return child
 
-    def _spawn(self, role: str, credentials: str, *options: str) -> subprocess.Popen[bytes]:
-        command = [
-            *(sys.executable, "-P", "-m", "byzmarina_cli", role),
-            str(self._private / "config.toml"),
-            f"--credentials={self._private / credentials}",
-            f"--supervisor={self._writer}",
-            *options,
-        ]
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("BYZMARINA_")}
-        # Whatever the caller can import, such as a model beside its script, the children can too.
-        own = {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
-        # Ctrl-C reaches the whole process group. Children are born deaf to it, so that the
-        # launcher can stop them in order.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            child = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                pass_fds=[self._writer],
-                env=inherited | own | thread_variables(self._config.threads),
-            )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    def _spawn(self, role: str, credentials: str, *options: str) -> Child:
+        child = self._forks.start(
+            [
+                role,
+                str(self._private / "config.toml"),
+                f"--credentials={self._private / credentials}",
+                f"--supervisor={self._writer}",
+                *options,
+            ]
+        )
         wait_for_turns(child.pid)
-        self._children.append(child)
         return child
 
     def close(self) -> None:
-        for child in self._children:
-            child.kill()
-        for child in self._children:
-            child.communicate()
-        os.close(self._reader)
-        os.close(self._writer)
-        self._scratch.cleanup()
+        self._ending.close()
 
 
-def _reply(child: subprocess.Popen[bytes], text: bytes) -> None:
-    assert child.stdin
-    with suppress(BrokenPipeError):
-        child.stdin.write(text)
-
-
-def _fate(child: subprocess.Popen[bytes]) -> str:
-    if child.returncode < 0:
+def _fate(child: Child) -> str:
+    if child.returncode and child.returncode < 0:
         return f"was killed by {signal.Signals(-child.returncode).name}"
     return f"exited with status {child.returncode}"

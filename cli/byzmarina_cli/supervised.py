@@ -63,5 +63,5 @@ class Launcher(Observer):
     def _listen(self) -> None:
         while reply := os.read(_STANDARD_INPUT, 1024):
             self._replies.put(reply)
-        # The launcher is gone, even if by kill -9, and nobody else would end this process.
+        # The launcher is gone, and whoever forked this process may be too.
         os._exit(1)

@@ -158,7 +158,7 @@ def test_ctrl_c_at_start_up_leaves_nothing(tmp_path):
 def test_children_do_not_outlive_a_killed_launcher(tmp_path):
     with launched(tmp_path, "rounds=1000000") as launcher:
         wait_for_lines(tmp_path, 1)
-        assert len(group_members(launcher.pid)) == 4
+        assert len(group_members(launcher.pid)) == 5
         launcher.kill()
 
 
@@ -212,3 +212,24 @@ def test_kill_9_at_random_moments_changes_no_bit(method, tmp_path):
     assert [line["round"] for line in read_rounds(tmp_path / "run")] == list(range(1, rounds + 1))
     train(tmp_path / "undisturbed", settings, "checkpoint.enabled=false")
     assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "undisturbed")
+
+
+def test_the_death_of_the_childrens_parent_ends_the_run_with_a_message(tmp_path):
+    with launched(tmp_path, "rounds=1000000") as launcher:
+        wait_for_lines(tmp_path, 1)
+        child(launcher, "server").parent().kill()
+        output, _ = launcher.communicate(timeout=60)
+    assert launcher.returncode == 6
+    assert "parent of the server and the workers has died" in output
+    assert "Traceback" not in output
+
+
+def test_children_draw_random_numbers_of_their_own(tmp_path):
+    (tmp_path / "drawing.py").write_text(
+        "import pathlib, random, numpy\n"
+        "from byzmarina.methods.sgd import Sgd\n"
+        "for draw in random.random(), numpy.random.rand():\n"
+        "    pathlib.Path(__file__).with_name(f'{draw}.drawn').touch()\n"
+    )
+    train(tmp_path / "run", f"code={tmp_path} method.name=drawing:Sgd rounds=1", engine="grpc")
+    assert len(list(tmp_path.glob("*.drawn"))) >= 2 * 6
