@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -96,7 +97,8 @@ def parse_overrides(overrides: Iterable[str]) -> Table:
             # TOML would read these two as numbers, but they are the names of attacks.
             value = text if text in ("nan", "inf") else tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
-            value = text
+            # TOML wants a digit before the point, which people leave out.
+            value = float(text) if re.fullmatch(r"[+-]?\.[0-9]+", text) else text
         except RecursionError:
             raise UserError(f"--set {key}: {_TOO_DEEP}") from None
         _check_storable(value, f"--set {key}", key.count("."))

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.cluster import read_rounds
 from byzmarina.errors import UserError
-from byzmarina.settings import load_config, to_toml
+from byzmarina.settings import load_config, parse_overrides, to_toml
 from byzmarina.settings.checks import check_config
 from byzmarina_cli import api
 from runs import config, train
@@ -91,3 +91,7 @@ def test_two_configs_in_one_process_each_get_the_module_beside_them(tmp_path):
 def test_a_short_run_evaluates_less_often(settings, times, tmp_path):
     train(tmp_path, "task.name=mlp task.data=digits task.normalize=false rounds=100", settings)
     assert sum(line.get("objective") is not None for line in read_rounds(tmp_path)) == times
+
+
+def test_a_number_needs_no_digit_before_its_point():
+    assert parse_overrides(["a=.5", "b=-.25", "c=.5.csv"]) == {"a": 0.5, "b": -0.25, "c": ".5.csv"}
