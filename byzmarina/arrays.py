@@ -71,6 +71,8 @@ def pieces(array: Array, length: int) -> list[slice]:
 def scaled_sum(array: Array, factor: float, other: Array, out: Array) -> Array:
     """Writes array + factor·other into `out`, which may be either, in one pass over memory."""
     add = namespace(array).add
+    if len(array) <= HOST_PIECE:
+        return add(array, factor * other, out=out)
     for piece in pieces(array, len(array)):
         add(array[piece], factor * other[piece], out=out[piece])
     return out

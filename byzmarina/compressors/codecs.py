@@ -1,11 +1,12 @@
 """How a known number of values becomes bytes, and how untrusted bytes become values again."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from byzmarina.arrays import Array, Floats, beside, largest, take, to_host
+from byzmarina.arrays import Array, Floats, beside, largest, pieces, take, to_host
 from byzmarina.errors import Reason, Refusal
 
 Payload = bytes | memoryview
@@ -34,6 +35,13 @@ class Codec(ABC):
     def decode_beside(self, reference: Array, payload: Payload, count: int) -> Array:
         """The same values, as the kind and on the device of `reference`."""
         return beside(reference, self.decode(payload, count))
+
+    def decode_pieces(
+        self, reference: Array, payload: Payload, count: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """The same values and their places, a piece at a time, for one who need not hold all."""
+        values = self.decode_beside(reference, payload, count)
+        return ((piece, values[piece]) for piece in pieces(reference, count))
 
 
 class Raw(Codec):

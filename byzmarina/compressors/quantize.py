@@ -6,6 +6,7 @@ Only the scales and the packed codes pass between a GPU and the host.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,18 @@ class Quantized(Codec):
         return values
 
     def decode_beside(self, reference: Array, payload: Payload, count: int) -> Array:
+        values = None
+        for piece, part in self.decode_pieces(reference, payload, count):
+            if len(part) == count:
+                return part
+            if values is None:
+                values = namespace(part).empty(count, dtype=part.dtype, device=part.device)
+            values[piece] = part
+        return values
+
+    def decode_pieces(
+        self, reference: Array, payload: Payload, count: int
+    ) -> Iterator[tuple[slice, Array]]:
         xp, (blocks, packed) = namespace(reference), self._sizes(count)
         header = self.dtype.itemsize + blocks
         if len(payload) < header:
@@ -104,19 +117,12 @@ class Quantized(Codec):
         scales = np.frombuffer(payload, np.uint8, blocks, self.dtype.itemsize)
         steps = beside(reference, self._steps(top, scales))
         table = beside(reference, self._codes_of_byte)
-
-        values = xp.empty(blocks * BLOCK, dtype=table.dtype, device=table.device)
-        values[count:] = 0
-        by_word, by_block = values.reshape(-1, self._per_byte), values.reshape(-1, BLOCK)
-        for piece in pieces(values, count):
-            own = slice(piece.start // self._per_byte, -(-piece.stop // self._per_byte))
-            if xp is np:
-                table.take(words[own], 0, by_word[own], "clip")
-            else:
-                by_word[own] = table[words[own].long()]
-            own = slice(piece.start // BLOCK, -(-piece.stop // BLOCK))
-            by_block[own] *= steps[own]
-        return values[:count]
+        for piece in pieces(reference, count):
+            own = words[piece.start // self._per_byte : -(-piece.stop // self._per_byte)]
+            codes = table.take(own, 0, mode="clip") if xp is np else table[own.long()]
+            grid, first = as_blocks(codes.reshape(-1)), piece.start // BLOCK
+            grid *= steps[first : first + len(grid)]
+            yield piece, grid.reshape(-1)[: piece.stop - piece.start]
 
     def _packed(self, codes: Array) -> Array:
         xp, levels, width = namespace(codes), self._levels, 8 * self._per_byte

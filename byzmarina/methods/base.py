@@ -48,6 +48,8 @@ class Method(ABC):
         # Drawing a mask costs more than using it, and a round asks for each several times.
         masks = 2 if config.compressor.shared else config.cluster.workers + 1
         self._compressed = lru_cache(maxsize=masks)(self._in_order)
+        for name in ("support", "downlink"):
+            setattr(self, name, lru_cache(maxsize=1)(getattr(self, name)))
         self.estimator = self.base.of(self)
 
     @classmethod
@@ -153,4 +155,6 @@ class Method(ABC):
     def _in_order(self, key: int, phase: int, stream: int) -> Encoding:
         """An encoding that keeps every coordinate sends them in their own order."""
         encoding = self.compressed(key, phase, stream)
-        return replace(encoding, coordinates=None) if encoding.count == self.dimension else encoding
+        if encoding.coordinates is None or encoding.count < self.dimension:
+            return encoding
+        return replace(encoding, coordinates=None)

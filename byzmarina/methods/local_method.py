@@ -53,11 +53,8 @@ class LocalMethod(Method):
         """Where the worker's own steps begin, given the shared model."""
         return x
 
-    def message(self, call: Call, progress: Array, state: State) -> Array:
-        """What it sends, given the shared model less the one at which its steps ended."""
-        return progress
-
     def vector(self, call: Call, local: Local) -> Array:
+        """The shared model less the one at which the worker's own steps end."""
         from byzmarina.methods.inner import Inner
 
         settings, state = self.config.local, local.state
@@ -81,7 +78,7 @@ class LocalMethod(Method):
             now = scheduled(size, settings.schedule, settings.warmup, number, total)
             inner.step(local.gradient(inner.x), now)
         state |= {f"inner.{name}": value for name, value in inner.state().items()}
-        return self.message(call, local.x - inner.x, state)
+        return local.x - inner.x
 
     def auto_step(self, constants: Constants, p: float) -> float:
         return self.network_step

@@ -3,13 +3,16 @@
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from byzmarina.arrays import Array, State, add_at, copy
-from byzmarina.compressors import Encoding
+from byzmarina.compressors import Encoding, Payload
 from byzmarina.compressors.ternary import FittedTernary
 from byzmarina.config import Config
 from byzmarina.errors import UserError
 from byzmarina.methods.base import Method
 from byzmarina.methods.call import Call
+from byzmarina.methods.local import Local
 from byzmarina.methods.local_method import LocalMethod as LocalMethod
 from byzmarina.methods.masked_gradient import MaskedGradient
 from byzmarina.methods.sparseloco import SparseLoCo
@@ -23,7 +26,6 @@ class LocalSteps(LocalMethod, MaskedGradient):
 
     error_feedback = True
     stateful = True
-    payload = Method.payload
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -43,11 +45,14 @@ class LocalSteps(LocalMethod, MaskedGradient):
             lead[(missed - 1) % self.blocks :: self.blocks] = 0
         return x - lead
 
-    def message(self, call: Call, progress: Array, state: State) -> Array:
-        encoding = self.uplink(call, 0)
-        sent = encoding.decode_beside(progress, encoding.nearest(progress))
-        state.update(lead=add_at(progress, encoding.coordinates, -sent), round=call.round)
-        return progress
+    def payload(
+        self, call: Call, encoding: Encoding, local: Local, rng: np.random.Generator
+    ) -> Payload:
+        progress = self.vector(call, local)
+        payload = encoding.nearest(progress)
+        sent = encoding.decode_beside(progress, payload)
+        local.state.update(lead=add_at(progress, encoding.coordinates, -sent), round=call.round)
+        return payload
 
     def compressed(self, key: int, phase: int, stream: int) -> Encoding:
         return self._fitted(super().compressed(key, phase, stream))

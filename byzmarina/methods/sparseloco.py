@@ -2,14 +2,16 @@
 
 from functools import cached_property
 
-from byzmarina.arrays import Array, State
-from byzmarina.compressors import Encoding
+import numpy as np
+
+from byzmarina.compressors import Encoding, Payload
 from byzmarina.compressors.gaps import Sparse
 from byzmarina.compressors.quantize import Quantized
 from byzmarina.compressors.tiles import FourLevels, LargestOfChunks
 from byzmarina.config import Config
 from byzmarina.errors import UserError
 from byzmarina.methods.call import Call
+from byzmarina.methods.local import Local
 from byzmarina.methods.local_method import LocalMethod
 
 DOWNLINK_BITS = 4
@@ -34,10 +36,13 @@ class SparseLoCo(LocalMethod):
             )
         super().check(config)
 
-    def message(self, call: Call, progress: Array, state: State) -> Array:
-        error = progress + self.config.method.beta * state.get("error", 0)
-        state["error"] = error - self._up.decode_beside(error, self._up.nearest(error))
-        return error
+    def payload(
+        self, call: Call, encoding: Encoding, local: Local, rng: np.random.Generator
+    ) -> Payload:
+        error = self.vector(call, local) + self.config.method.beta * local.state.get("error", 0)
+        payload = encoding.nearest(error)
+        local.state["error"] = error - encoding.decode_beside(error, payload)
+        return payload
 
     def compressed(self, key: int, phase: int, stream: int) -> Encoding:
         return self._up

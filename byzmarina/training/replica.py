@@ -56,17 +56,21 @@ class Replica:
     def after(self, step: Step, method: Method, *, checked: bool = False) -> "Replica":
         """x⁺ = x − γg. Products and sums are kept apart, so every device rounds them alike."""
         encoding, x = method.downlink(step.call), self.x
+        kept = 1 - step.size * method.config.method.weight_decay
+        is_own = method.moves_in_place and not self.is_shared
+        if is_own and not checked and encoding.coordinates is None and len(self.vectors) == 1:
+            # A second vector of a large model's size would cost more than the arithmetic.
+            for piece, change in encoding.codec.decode_pieces(x, step.change, encoding.count):
+                scaled_sum(_scaled(x[piece], kept), -step.size, change, out=x[piece])
+            return Replica(self.vectors, step.call.round, step.size, is_shared=False)
+
         change = encoding.decode_beside(x, step.change)
         direction, mask, vectors = method.estimator.follow(
             step.call, change, encoding.coordinates, self.vectors
         )
-        is_own = method.moves_in_place and not self.is_shared
-        kept, moved = 1 - step.size * method.config.method.weight_decay, take(x, mask)
-        moved = moved if kept == 1 else moved * kept
-        spare = moved is not x or (is_own and not checked)
-        moved = scaled_sum(
-            moved, -step.size, direction, moved if spare else namespace(x).empty_like(x)
-        )
+        moved = _scaled(take(x, mask), kept)
+        out = namespace(x).empty_like(x) if moved is x else moved
+        moved = scaled_sum(moved, -step.size, direction, out)
         if checked and not np.isfinite(moved).all():
             raise Overflow
         if mask is not None:
@@ -76,3 +80,7 @@ class Replica:
             x[index(x, mask)] = moved
         vectors["x"] = moved if mask is None else x
         return Replica(vectors, step.call.round, step.size, is_shared=False)
+
+
+def _scaled(vector: Array, factor: float) -> Array:
+    return vector if factor == 1 else vector * factor

@@ -150,7 +150,8 @@ def test_a_missed_block_starts_again_from_the_shared_model(missed, dropped, kind
     x, progress = RNG.normal(size=(2, method.dimension))
     first = Call(1, 0, *method.draw(b"", 1, 1))
     encoding = method.uplink(first, 0)
-    sent = encoding.decode(encoding.nearest(method.message(first, kind(progress), state)))
+    method.vector = lambda call, local: kind(progress)
+    sent = encoding.decode(method.payload(first, encoding, SimpleNamespace(state=state), RNG))
     assert len(np.unique(np.sign(sent))) == 3
     progress[::3] -= sent
     for block in dropped:

@@ -30,8 +30,8 @@ class Session:
         self._channels = ExitStack()
         self._channel = self.new_channel()
         self._outbox: SimpleQueue[Iterable[bytes] | None] = SimpleQueue()
-        self._pushing: Any = None
-        self._is_reading, self._closed = False, threading.Event()
+        self._is_open = self._is_reading = False
+        self._uploaded, self._closed = threading.Event(), threading.Event()
         self.metadata = link.metadata()
 
     def new_channel(self) -> Any:
@@ -48,11 +48,8 @@ class Session:
         # These two pass as bytes, for `Envelope` to read and write.
         pull = self._channel.unary_stream(f"/{SERVICE}/Pull")
         self._broadcasts = pull(request.SerializeToString(), metadata=self.metadata)
-        answers = chain.from_iterable(iter(self._outbox.get, None))
-        push = self._channel.stream_unary(f"/{SERVICE}/Push")
-        self._pushing = push.future(answers, metadata=self.metadata)
-        watcher = threading.Thread(target=self._stop_reading, name="upload", daemon=True)
-        self._pushing.add_done_callback(lambda _: watcher.start())
+        self._is_open = True
+        threading.Thread(target=self._upload, name="upload", daemon=True).start()
 
     def read(self) -> tuple[pb.Broadcast, Payload]:
         self._is_reading = True
@@ -62,9 +59,14 @@ class Session:
             raise ConnectionError("the server ended the session")
         return STEP.read(data)
 
-    def _stop_reading(self) -> None:
-        """gRPC or a proxy may end the upload alone. The server would then wait for ever for an
-        answer, and the worker for a call. What has already arrived is read first."""
+    def _upload(self) -> None:
+        answers = chain.from_iterable(iter(self._outbox.get, None))
+        # The other stream tells why this one ended. A closed channel raises ValueError.
+        with suppress(grpc.RpcError, ValueError):
+            self._channel.stream_unary(f"/{SERVICE}/Push")(answers, metadata=self.metadata)
+        self._uploaded.set()
+        # gRPC or a proxy may end the upload alone. The server would then wait for ever for an
+        # answer, and the worker for a call. What has already arrived is read first.
         while not self._closed.wait(LAST_WORDS_SECONDS):
             if self._is_reading:
                 self._broadcasts.cancel()
@@ -73,11 +75,10 @@ class Session:
         self._outbox.put(messages)
 
     def say_goodbye(self, last_words: Iterable[bytes], seconds: float = PARTING_SECONDS) -> None:
-        if self._pushing:
+        if self._is_open:
             self.send(last_words)
             self._outbox.put(None)
-            with suppress(grpc.RpcError, grpc.FutureTimeoutError, grpc.FutureCancelledError):
-                self._pushing.result(seconds)
+            self._uploaded.wait(seconds)
 
     def close(self) -> None:
         self._closed.set()
