@@ -4,6 +4,8 @@ from enum import StrEnum
 
 FORMAT = 2
 """The version of run folders and checkpoints."""
+WORKER_STATE = "runs/worker-state"
+"""Where a worker keeps its checkpoints, unless it is told."""
 
 
 class Status(StrEnum):

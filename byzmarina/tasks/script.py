@@ -104,7 +104,7 @@ class ScriptTask(Task):
     def tensors(self, x: Floats, buffers: Floats | None) -> dict[str, NDArray[Any]]:
         saved: dict[str, NDArray[Any]] = {}
         for entries, vector in [(self.blueprint.parameters, x), (self.blueprint.buffers, buffers)]:
-            for entry, part in zip(entries, pieces(vector, entries), strict=False):
+            for entry, part in zip(entries, as_tensors(vector, entries), strict=False):
                 whole = part if entry.dtype.startswith("float") else part.round()
                 saved |= {name: np.array(whole, entry.dtype) for name in entry.names}
         return saved
@@ -129,7 +129,7 @@ class Momentum(Optimizer):
         return gradient
 
 
-def pieces(vector: Array, entries: list[Entry]) -> list[Array]:
+def as_tensors(vector: Array, entries: list[Entry]) -> list[Array]:
     """Views of a vector, if there is one, in the shape of each tensor."""
     if vector is None:
         return []

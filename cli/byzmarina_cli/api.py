@@ -7,6 +7,7 @@ from typing import Any, Literal
 from byzmarina.config import Config
 from byzmarina.config.plugins import search_in
 from byzmarina.errors import UserError
+from byzmarina.records import WORKER_STATE
 from byzmarina.records.folder import REPORT
 from byzmarina.records.resuming import (
     check_not_past,
@@ -66,7 +67,7 @@ def join(
     server: str,
     slot: int,
     credentials: str | Path,
-    state: str | Path | None = "runs/worker-state",
+    state: str | Path | None = WORKER_STATE,
 ) -> str:
     """Does what `byzmarina worker` does, and returns the status with which the run ended."""
     from byzmarina_worker.work import Place, check_slots, work

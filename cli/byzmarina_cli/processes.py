@@ -131,7 +131,7 @@ def client(
     if is_script(config.task.name) and not attacker:
         if len(slots) > 1:
             raise UserError("a script serves one slot; leave --slots out")
-        become_script(config, slots.start, place.server(), credentials, launcher is not None)
+        become_script(config, slots.start, place.server(), credentials, state, launcher is not None)
     ended = work(config, slots, place, Attacker if attacker else Worker)
     if not launcher:
         print(ended, file=sys.stderr)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from byzmarina.errors import UserError
+from byzmarina.records import WORKER_STATE
 from byzmarina_cli.options import ConfigArgument, SetOption
 
 
@@ -117,7 +118,7 @@ def client(
     state: Annotated[
         Path | None,
         typer.Option(envvar="BYZMARINA_STATE", help="Where to keep this worker's checkpoints."),
-    ] = Path("runs/worker-state"),
+    ] = Path(WORKER_STATE),
     threads: Threads = None,
     device: Device = None,
     supervisor: Supervisor = None,

@@ -28,7 +28,7 @@ def script_command(config: Config) -> list[str]:
 
 
 def become_script(
-    config: Config, slot: int, server: str, credentials: Path, launched: bool
+    config: Config, slot: int, server: str, credentials: Path, state: Path | None, launched: bool
 ) -> NoReturn:
     command = script_command(config)
     # The settings as this process has them, overrides included, in a file that is gone with it.
@@ -40,7 +40,7 @@ def become_script(
         "SERVER": server,
         "CREDENTIALS": Path(str(credentials).replace("{slot}", str(slot))).absolute(),
         "CONFIG": f"/proc/{os.getpid()}/fd/{settings}",
-    }
+    } | ({"STATE": state.absolute()} if state else {})
     if launched:
         # Nothing of ours is left in this process to notice that the launcher is gone.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -53,7 +53,7 @@ def test_a_scripts_moves_stay_tensors_and_lose_their_momentum(device):
     tensors = Tensors(optimizer, model, 1)
     side, x = ScriptSide(tensors, tensors.blueprint.model_dump()), torch.ones(3, device=device)
     for inputs in ([1.0, 2.0], [4.0, -8.0], [0.0, 6.0]):
-        side.load(x)
+        side.load(x, 0)
         optimizer.zero_grad()
         model(torch.tensor(inputs, device=device)).backward()
         optimizer.step()
@@ -61,6 +61,27 @@ def test_a_scripts_moves_stay_tensors_and_lose_their_momentum(device):
         assert move.device == x.device
         assert (2 * move).tolist() == [*inputs, 1]
     assert side.initial().tolist() == [1, 1, 1]
+
+
+def test_a_late_adam_at_once_sends_what_it_would_have_all_along():
+    """The gradients are all ±1, so that the second moment needs no time to settle."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (90, 20))
+
+    def sent(first_round):
+        model = torch.nn.Linear(20, 1, bias=False, dtype=torch.float64)
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        tensors = Tensors(optimizer, model, 1)
+        side, x = ScriptSide(tensors, tensors.blueprint.model_dump()), np.ones(20)
+        side.reuses_vectors = True
+        for number in range(first_round, len(signs)):
+            side.load(x, number)
+            model.weight.grad = torch.tensor(signs[None, number])
+            optimizer.step()
+            yield side.gradient(x, None).copy()
+
+    early, late = np.array(list(sent(0))), np.array(list(sent(80)))
+    np.testing.assert_allclose(early[0], 0.01 * signs[0], rtol=1e-6)
+    np.testing.assert_allclose(late, early[80:], rtol=1e-3)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -45,4 +45,5 @@ for number, (x, y) in enumerate(DataLoader(data, 32, num_workers=own.get("loader
         scheduler.step()
         optimizer.zero_grad()
         optimizer.log(loss=loss)
+Path(plan["folder"], f"{slot}.steps").write_text(f"{inner.state[model[0].weight]['step']:.0f}")
 save_file(dict(model.named_parameters()), Path(plan["folder"], f"{slot}.safetensors"))

@@ -117,6 +117,7 @@ def test_a_crashed_script_and_a_killed_server_both_come_back(tmp_path):
             "SLOT": 1,
             "SERVER": f"127.0.0.1:{cluster.port}",
             "CONFIG": cluster.config_file,
+            "STATE": cluster.folder / "state",
         }
         variables["CREDENTIALS"] = cluster.credentials / "slot-1"
         by_hand = os.environ | {
@@ -131,6 +132,8 @@ def test_a_crashed_script_and_a_killed_server_both_come_back(tmp_path):
         assert [each.wait(200) for each in (cluster.start_server(), steady, restarted)] == [0, 0, 0]
     assert [line["round"] for line in read_rounds(cluster.out)] == list(range(1, 301))
     assert_same_weights(tmp_path, [0, 1])
+    # The optimizer of the restarted script has also seen the 20 steps before the crash.
+    assert [(tmp_path / f"{slot}.steps").read_text() for slot in (0, 1)] == ["400", "400"]
 
 
 @slow

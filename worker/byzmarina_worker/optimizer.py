@@ -17,10 +17,9 @@ from torch import nn
 from byzmarina.config import Config
 from byzmarina.errors import MachineError, UserError
 from byzmarina.methods import Call, Kind, make_method
-from byzmarina.records import Status
+from byzmarina.records import WORKER_STATE, Status
 from byzmarina.settings import load_config
 from byzmarina.settings.checks import check_workers_side
-from byzmarina.training.participant import Honest
 from byzmarina.transport.channel import DEFAULT_PORT
 from byzmarina.transport.messages import MAX_LOGGED, MAX_NAME, is_loggable
 from byzmarina.transport.summaries import as_json
@@ -28,6 +27,7 @@ from byzmarina_worker.dialler import Dialler, RunEnded
 from byzmarina_worker.follower import Follower
 from byzmarina_worker.link import Link
 from byzmarina_worker.script_model import ScriptSide, Tensors
+from byzmarina_worker.script_state import Scripted
 from byzmarina_worker.work import ask_agreement
 from byzmarina_worker.worker import Worker
 
@@ -122,8 +122,9 @@ class _Slot:
             print(f"there is nothing to join: the run has {ended}", file=sys.stderr)
             raise SystemExit(ended.status.exit_code) from None
         self._side = ScriptSide(self._tensors, agreed)
-        self._honest = Honest(make_method(config, self._side), self._side, number, self._side)
-        self._worker = Worker(Follower(self._honest, None), dialler, summary, agreed)
+        self._honest = Scripted(make_method(config, self._side), self._side, number, optimizer)
+        state = Path(os.environ.get("BYZMARINA_STATE", WORKER_STATE).replace("{slot}", str(number)))
+        self._worker = Worker(Follower(self._honest, state), dialler, summary, agreed)
         self._process = os.getpid()
         atexit.register(self._at_exit)
         self._await_call()
@@ -139,7 +140,7 @@ class _Slot:
             self._answer(self._call)
             self._await_call()
         elif self._call is None:
-            self._side.load(self._worker.follower.replica.x)
+            self._load()
 
     def log(self, values: dict[str, float]) -> None:
         self._names.update(values)
@@ -153,7 +154,7 @@ class _Slot:
         if self._call:
             self._call, replica = None, self._worker.follower.replica
             # Local steps that no round has seen are dropped, so that all scripts end alike.
-            self._side.load(replica.x)
+            self._load()
             report = self._honest.answer(Call(0, Kind.REPORT), replica)
             self._worker.finish(report or b"", self._values)
 
@@ -175,7 +176,10 @@ class _Slot:
                 kind = MachineError if ended.status is Status.STALLED else UserError
                 raise kind(f"the run has ended as {ended}") from None
             log.warning("the run ended after round %d; further steps change nothing", self.round)
-        self._side.load(self._worker.follower.replica.x)
+        self._load()
+
+    def _load(self) -> None:
+        self._side.load(self._worker.follower.replica.x, self.round)
 
     def _at_exit(self) -> None:
         # A script that failed has not finished, and is waited for like any slot that drops out.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from byzmarina.arrays import Array, Floats, beside, copy, namespace, scaled_sum, to_host
 from byzmarina.errors import UserError
 from byzmarina.tasks.base import Batch, Objective
-from byzmarina.tasks.script import Blueprint, Entry, ScriptTask, pieces
+from byzmarina.tasks.script import Blueprint, Entry, ScriptTask, as_tensors
 
 _ON_HOST = torch.empty(0)
 
@@ -21,7 +21,7 @@ class Tensors:
     def __init__(
         self, optimizer: torch.optim.Optimizer, model: nn.Module, local_steps: int
     ) -> None:
-        self._optimizer = optimizer
+        self.optimizer = optimizer
         # torch.compile wraps a model, and would put its own name before every tensor's.
         self._model = getattr(model, "_orig_mod", model)
         stepped = {
@@ -47,8 +47,14 @@ class Tensors:
         """By name, since a layer may replace its buffer."""
         return [self._model.get_buffer(entry.names[0]) for entry in self.blueprint.buffers]
 
+    def steps_of_adam(self) -> int:
+        """How many its state has seen; 0 for an optimizer of another family."""
+        is_adam = "betas" in self.optimizer.param_groups[0]
+        steps = (state.get("step", 0) for state in self.optimizer.state.values())
+        return int(next(steps, 0)) if is_adam else 0
+
     def check_nothing_else_trains(self) -> None:
-        for group in self._optimizer.param_groups:
+        for group in self.optimizer.param_groups:
             if any(p.grad is not None and id(p) not in self._known for p in group["params"]):
                 raise UserError(
                     "a parameter that was frozen or unknown when DistributedOptimizer was made now "
@@ -68,7 +74,11 @@ class ScriptSide(ScriptTask, Objective):
             raise UserError(f"this script's model is not the run's: {difference}")
         self._tensors = tensors
         self._first = _flat(tensors.parameters, self.dtype)
-        self._last_move: Array = None
+        self._round = 0
+        self.last_move: Array = None
+        self.reuses_vectors = False
+        """Whether each "gradient" may overwrite the last. New memory costs more than the sums."""
+        self._spare: Array = None
         first, *others = {parameter.device for parameter in tensors.parameters}
         # A model that is spread over several devices is put together on the host.
         self._like = (
@@ -84,21 +94,30 @@ class ScriptSide(ScriptTask, Objective):
     def place(self, vector: Floats) -> Array:
         return beside(self._like, vector)
 
-    def load(self, x: Array) -> None:
-        self._first = x
-        _write(self._tensors.parameters, pieces(x, self.blueprint.parameters))
+    def load(self, x: Array, round_number: int) -> None:
+        self._first, self._round = x, round_number
+        _write(self._tensors.parameters, as_tensors(x, self.blueprint.parameters))
 
     def gradient(self, x: Array, batch: Batch) -> Array:
-        move, entries = namespace(x).empty_like(x), self.blueprint.parameters
+        move = namespace(x).empty_like(x) if self._spare is None else self._spare
+        entries = self.blueprint.parameters
         for now, *views in zip(
-            self._tensors.parameters, pieces(x, entries), pieces(move, entries), strict=True
+            self._tensors.parameters, as_tensors(x, entries), as_tensors(move, entries), strict=True
         ):
             before, out = map(_tensor, views)
             # A model in half precision started from the rounded weights.
             torch.sub(before.to(now.dtype).to(out.dtype), now.detach().to(out), out=out)
-        if not (momentum := self.blueprint.momentum):
-            return move
-        last, self._last_move = self._last_move, move
+        fresh = self._without_momentum(move) if self.blueprint.momentum else move
+        self._spare = fresh if self.reuses_vectors else None
+        return fresh
+
+    def _without_momentum(self, move: Array) -> Array:
+        momentum, steps = self.blueprint.momentum, self._tensors.steps_of_adam()
+        # A new Adam stretches its first steps to make up for an empty momentum, but the run's is on
+        # the server. With that undone, a late worker at once sends what it would have all along.
+        if steps and (share := (1 - momentum**steps) / (1 - momentum ** (self._round + 1))) < 0.999:
+            move *= share
+        last, self.last_move = self.last_move, move
         return copy(move) if last is None else scaled_sum(move, -momentum, last, out=last)
 
     def measure(self, x: Floats) -> tuple[float, float]:
@@ -108,7 +127,7 @@ class ScriptSide(ScriptTask, Objective):
         return _flat(self._tensors.buffers, np.dtype(np.float64))
 
     def load_buffers(self, buffers: Floats) -> None:
-        _write(self._tensors.buffers, pieces(buffers, self.blueprint.buffers))
+        _write(self._tensors.buffers, as_tensors(buffers, self.blueprint.buffers))
 
 
 def _named(named: Any, wanted: set[int]) -> list[tuple[Tensor, Entry]]:
