@@ -12,6 +12,7 @@ NAMES = [
     "scaling",
     "startup",
     "features",
+    "interfaces",
     "traffic",
     "endurance",
     "flower_strategy",

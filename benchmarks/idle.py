@@ -1,4 +1,4 @@
-"""Two tasks of a user's whose gradient is one stored random vector, and so takes no computing."""
+"""Tasks of a user's whose gradient is a stored random vector, and so takes no computing."""
 
 import os
 from typing import Any
@@ -45,6 +45,13 @@ class Plain(Task, Objective):
 
     def tensors(self, x: Any, buffers: Any) -> dict[str, Any]:
         return {"weight": x}
+
+
+class Noisy(Plain):
+    """Turns the vector anew for each batch, so that a defence has rows that differ."""
+
+    def gradient(self, x: Any, batch: Batch) -> Any:
+        return np.roll(self.stored, batch.seed % self.dimension)
 
 
 class _Module(nn.Module):

@@ -15,6 +15,7 @@ from byzmarina.tasks.base import Task
 
 EPSILON = 1e-6
 """Added to Adam's denominator as a share of its mean, so the loss's scale is immaterial."""
+FEW_ATTACKERS = 2
 
 
 class Nesterov(Optimizer):
@@ -45,7 +46,10 @@ class AdamW(Optimizer):
     def auto_step(self, plain: float, x: Floats) -> float:
         rounds, compressor = self.config.rounds, self.config.compressor
         share = compressor.ratio if compressor.name == "rand-k" else 1.0
-        return adam_step(self._shapes, x, None if rounds == "auto" else rounds, share)
+        step = adam_step(self._shapes, x, None if rounds == "auto" else rounds, share)
+        # What many attackers can push unseen adds up, and their harm grows with the step.
+        f, n = self.config.cluster.byzantine, self.config.cluster.workers
+        return step / 2 if f > max(n / 4, FEW_ATTACKERS) else step
 
     def update_over(self, span: float, gradient: Floats, state: State) -> Floats:
         settings = self.config.optimizer
