@@ -24,15 +24,18 @@ def run_app(python: Path, app: Path, folder: Path, settings: str) -> None:
 
     with ExitStack() as stack:
 
-        def start(program: str, own_port: int, *arguments: str) -> None:
+        def start(program: str, own_port: int, *arguments: str) -> subprocess.Popen[bytes]:
             command = [program, "--insecure", "--host=127.0.0.1", f"--port={own_port}", *arguments]
             own = environment | {"FLWR_HOME": str(folder / str(own_port))}
             process = subprocess.Popen(command, env=own, stdout=2, start_new_session=True)
             stack.callback(process.wait)
             stack.callback(os.killpg, process.pid, signal.SIGKILL)
+            return process
 
-        start("flower-superlink", port, "--disable-runtime-dependency-installation")
-        wait_until(lambda: _listens(port))
+        link = start("flower-superlink", port, "--disable-runtime-dependency-installation")
+        wait_until(lambda: _listens(port) or link.poll() is not None)
+        if link.returncode is not None:
+            raise RuntimeError(f"the SuperLink ended with status {link.returncode}")
         for node, own in enumerate(others):
             start("flower-supernode", own, f"--superlink={address}", f"--node-config=number={node}")
         command = ["flwr", "run", str(app), "here", "--stream", f"-c{settings}"]

@@ -10,10 +10,7 @@ import numpy as np
 from byzmarina.aggregators import threads
 from byzmarina.aggregators.kernels import detection
 from byzmarina.aggregators.kernels.detection import BUCKETS
-from byzmarina.arrays import Array, Floats, Indices, beside, to_host
-
-CHUNK_VALUES = 2**24
-"""On a device, this many values of the matrix are worked on at a time."""
+from byzmarina.arrays import DEVICE_PIECE, Array, Floats, Indices, beside, to_host
 
 
 class Measures(NamedTuple):
@@ -122,7 +119,7 @@ class DeviceDetectors(Detectors):
         n, width = self.rows.shape
         coordinates = np.arange(width) if self.coordinates is None else self.coordinates
         slots, scales = beside(self.rows, self.slots[:, None]), self._placed(self.scales[:, None])
-        step = max(CHUNK_VALUES // n, 1)
+        step = max(DEVICE_PIECE // n, 1)
         for first in range(0, width, step):
             columns = slice(first, first + step)
             halves = self.rows[:, columns] / 2 - self.centre[columns] / 2

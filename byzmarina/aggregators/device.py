@@ -7,10 +7,7 @@ from torch import Tensor
 
 from byzmarina.aggregators.kernels.distance import UNIT
 from byzmarina.aggregators.rows import Mix, NotFinite, Rows
-from byzmarina.arrays import Array, Floats, beside, to_host
-
-CHUNK_VALUES = 2**24
-"""The matrix is widened to float64 this many values at a time."""
+from byzmarina.arrays import DEVICE_PIECE, Array, Floats, beside, to_host
 
 
 def _lengths(a: Tensor, b: Tensor) -> Tensor:
@@ -89,7 +86,7 @@ class DeviceRows(Rows):
     def _chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """The mixed rows in float64, some columns at a time."""
         products = [self._product(mix, inputs) for mix, inputs in self._stages()]
-        width = max(CHUNK_VALUES // len(self.data), 1)
+        width = max(DEVICE_PIECE // len(self.data), 1)
         for first in range(0, self.data.shape[1], width):
             columns = slice(first, first + width)
             if not self.data[:, columns].isfinite().all():

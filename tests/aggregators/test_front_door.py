@@ -97,7 +97,7 @@ def test_bad_input_is_named(vectors, keywords, message):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rule", RULES)
 def test_the_torch_backend_agrees_with_the_kernels(rule, dtype, where, monkeypatch):
-    monkeypatch.setattr(device, "CHUNK_VALUES", 500)
+    monkeypatch.setattr(device, "DEVICE_PIECE", 500)
     plain = np.random.default_rng(1).normal(size=(15, 50)).astype(dtype)
     huge = plain.copy()
     huge[4] = np.finfo(dtype).max

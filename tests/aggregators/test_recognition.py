@@ -243,7 +243,7 @@ def test_the_exposure_predicts_the_score():
 @pytest.mark.parametrize("masked", [False, True])
 def test_the_torch_backend_agrees_with_the_kernels(masked, where, monkeypatch):
     split_finely(monkeypatch)
-    monkeypatch.setattr(detectors, "CHUNK_VALUES", 9000)
+    monkeypatch.setattr(detectors, "DEVICE_PIECE", 9000)
     host, device = {}, {}
     for number, rows in enumerate(rounds(8, 0.3, n=7, d=5001)):
         slots = [slot for slot in range(7) if slot != number]
