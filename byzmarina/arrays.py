@@ -81,7 +81,9 @@ def scaled_sum(array: Array, factor: float, other: Array, out: Array) -> Array:
 def largest(array: Array, count: int) -> Indices:
     """On the host and in rising order, the positions of the `count` largest entries."""
     if isinstance(array, np.ndarray):
-        return np.sort(np.argpartition(array, len(array) - count)[-count:])
+        # Finding the least of them is several times faster, and enough unless it has equals.
+        found = np.flatnonzero(~(array < np.partition(array, -count)[-count]))
+        return found if len(found) == count else np.sort(np.argpartition(array, -count)[-count:])
     return np.sort(to_host(array.topk(count, sorted=False).indices))
 
 

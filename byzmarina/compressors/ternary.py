@@ -44,9 +44,9 @@ class FittedTernary(Quantized):
         for piece in pieces(values, len(values)):
             grid, count = as_blocks(values[piece]), piece.stop - piece.start
             sizes = abs(grid)
-            cuts = xp.minimum(DEAD_ZONE * root_mean_squares(grid, count), xp.amax(sizes, 1))
+            cuts = xp.minimum(DEAD_ZONE * root_mean_squares(grid, count), self.peaks(grid, count))
             # Written so that a NaN is kept, for the server to see.
-            kept = ~(sizes < cuts[:, None])
-            means = (sizes * kept).sum(1) / kept.sum(1, dtype=grid.dtype)
-            fitted[piece] = (xp.sign(grid) * kept * means[:, None]).reshape(-1)[:count]
+            kept = xp.asarray(~(sizes < cuts[:, None]), dtype=grid.dtype)
+            kept *= (xp.einsum("ij,ij->i", sizes, kept) / xp.einsum("ij->i", kept))[:, None]
+            fitted[piece] = xp.copysign(kept, grid, out=kept).reshape(-1)[:count]
         return super().encode(fitted, None)

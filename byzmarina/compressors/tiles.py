@@ -36,7 +36,8 @@ class LargestOfChunks(Sparse):
 
     def choose(self, values: Array) -> Indices:
         sizes = abs(to_host(values))
-        return np.sort(np.concatenate([c[largest(sizes[c], keep)] for c, keep in self._chunks]))
+        kept = [chunk[largest(sizes.take(chunk), keep)] for chunk, keep in self._chunks]
+        return np.sort(np.concatenate(kept))
 
 
 class FourLevels(Codec):

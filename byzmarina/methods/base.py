@@ -139,6 +139,10 @@ class Method(ABC):
         mask = self.support(call)
         return np.arange(*mask.indices(self.dimension)) if isinstance(mask, slice) else mask
 
+    def kept_at(self, call: Call) -> Mask:
+        """Where the support's coordinates lie in the vectors that the optimizer keeps."""
+        return self.support(call)
+
     def width(self, call: Call) -> int:
         """The length of the vectors that the rule sees."""
         return self.dimension if self.support(call) is None else self.uplink(call, 0).count

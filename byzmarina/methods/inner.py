@@ -19,6 +19,7 @@ Shapes = Sequence[tuple[int, ...]]
 SGD_STEP = 0.1
 LIKE_SHARE = 0.3
 """A worker on its own needs a shorter step than a dense server: that of one with such blocks."""
+_ADAMS = (torch.optim.Adam, torch.optim.AdamW)
 _BY_NAME: dict[str, type[torch.optim.Optimizer]] = {
     name.lower(): kind
     for name, kind in vars(torch.optim).items()
@@ -35,9 +36,11 @@ class Inner:
         self._weights = [part.requires_grad_() for part in self._parts(self.x)]
         name = self._name if ":" in self._name else self._name.lower()
         kind: Any = lookup(name, _BY_NAME, torch.optim.Optimizer, "local.optimizer")
-        step = {} if config.step_size == "auto" else {"lr": config.step_size}
+        options = config.options | ({} if config.step_size == "auto" else {"lr": config.step_size})
+        if kind in _ADAMS and not options.keys() & {"fused", "foreach", "differentiable"}:
+            options["fused"] = True
         with self._explaining():
-            self._optimizer = kind(self._weights, **config.options, **step)
+            self._optimizer = kind(self._weights, **options)
         if state:
             self._load(state)
 
@@ -52,7 +55,7 @@ class Inner:
 
     def auto_step(self, first_model: Floats, steps: int) -> float:
         """The server's choice for Adam, and the class's own default for all but it and SGD."""
-        if isinstance(self._optimizer, torch.optim.Adam | torch.optim.AdamW):
+        if isinstance(self._optimizer, _ADAMS):
             return adam_step(self._shapes, first_model, steps, LIKE_SHARE)
         defaults = self._optimizer.defaults
         if isinstance(self._optimizer, torch.optim.SGD):

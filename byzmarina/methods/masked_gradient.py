@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from byzmarina.arrays import Array, scaled_sum, to_host
+from byzmarina.arrays import Array, Mask, scaled_sum, to_host
 from byzmarina.compressors import Encoding, Payload
 from byzmarina.compressors.quantize import Quantized
 from byzmarina.compressors.ternary import CappedTernary
@@ -82,6 +82,14 @@ class MaskedGradient(Method):
             return super().compressed(key, phase, stream)
         count = len(range(phase, self.dimension, self.blocks))
         return Encoding(self.compressor.values, count, slice(phase, self.dimension, self.blocks))
+
+    def kept_at(self, call: Call) -> Mask:
+        """Block after block, so that a round touches only the memory of what was sent."""
+        if self.support(call) is None or not self._masked:
+            return super().kept_at(call)
+        shortest, longer = divmod(self.dimension, self.blocks)
+        first = call.phase * shortest + min(call.phase, longer)
+        return slice(first, first + self.width(call))
 
     def gain(self, call: Call) -> float:
         return self.blocks

@@ -15,7 +15,7 @@ class Estimate(NamedTuple):
 
     values: Floats
     coordinates: Mask
-    """None for all."""
+    """Their places in the optimizer's own vectors; None for all."""
     span: float
     """A coordinate comes once in this many rounds, and `values` are as many times the gradient."""
 

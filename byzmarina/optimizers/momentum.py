@@ -16,6 +16,7 @@ from byzmarina.tasks.base import Task
 EPSILON = 1e-6
 """Added to Adam's denominator as a share of its mean, so the loss's scale is immaterial."""
 FEW_ATTACKERS = 2
+"""So few did little harm in our studies, even where they were over a quarter of the slots."""
 
 
 class Nesterov(Optimizer):
@@ -55,15 +56,20 @@ class AdamW(Optimizer):
         settings = self.config.optimizer
         # Under random masks, each coordinate has been seen for a number of rounds of its own.
         state["rounds"] = rounds = state.get("rounds", np.zeros_like(gradient)) + span
-        for name, beta, value in [
-            ("mean", settings.beta1, gradient),
+        if rounds.min() == rounds.max():
+            rounds = rounds[:1]
+        for name, beta, change in [
+            ("mean", settings.beta1, gradient.copy()),
             ("square", settings.beta2, gradient * gradient),
         ]:
             # The averages are kept with Adam's bias correction applied.
             rate = (1 - beta**span) / -np.expm1(rounds * math.log(beta)) if beta else 1.0
             old = state.get(name, 0)
-            state[name] = old + np.minimum(rate, gradient.dtype.type(1)) * (value - old)
+            change -= old
+            change *= np.minimum(rate, gradient.dtype.type(1))
+            change += old
+            state[name] = change
         size = np.sqrt(state["square"])
         size += EPSILON * size.mean() + np.sqrt(np.finfo(size.dtype).tiny)
-        direction: Floats = state["mean"] / size
+        direction: Floats = np.divide(state["mean"], size, out=size)
         return direction

@@ -95,7 +95,7 @@ class Stages:
     def close(self, exchange: Exchange, replica: Replica, tuning: Tuning, measure: bool) -> Outcome:
         """Takes the step that the answers call for, or raises `Overflow`."""
         call, method, states = exchange.call, self.method, self.states
-        f, support, (slots, rows) = exchange.byzantine, method.support(call), exchange.close()
+        f, (slots, rows) = exchange.byzantine, exchange.close()
         members, is_sample = self.roster.members, exchange.cohort.is_sample
         if self._is_safe:
             known = Known(call, states["estimator"], replica.vectors, tuning.smoothness)
@@ -114,7 +114,7 @@ class Stages:
         gain, values = method.gain(call), verdict.aggregate
         verdict = verdict._replace(aggregate=np.empty(0))
         values = method.direction(call, values if gain == 1 else values * gain, states["direction"])
-        estimate = Estimate(values, support, method.span(call))
+        estimate = Estimate(values, method.kept_at(call), method.span(call))
         direction = self.optimizer.direction(estimate, states["optimizer"])
         change = self.estimator.encode(
             call, direction, states["estimator"], replica.vectors, self._seed("rounding", call)

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from byzmarina.arrays import HOST_PIECE
+from byzmarina.arrays import HOST_PIECE, largest
 from byzmarina.compressors import compressor_class
 from byzmarina.compressors.quantize import Quantized
 from byzmarina.compressors.ternary import CappedTernary, FittedTernary
@@ -62,6 +62,14 @@ def test_top_k_keeps_the_largest_magnitudes_unscaled():
     encoding = compressor("top-k", 5, ratio=0.4).encoding(0, 0)
     decoded = encoding.decode(encoding.nearest(np.array([1.0, -7.0, 3.0, 0.0, 5.0])))
     assert decoded.tolist() == [0, -7, 0, 0, 5]
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 3.5, np.inf, np.nan]), min_size=1), st.data())
+def test_the_largest_are_found_among_equals_and_nan_counts_highest(values, data):
+    values, count = np.array(values, float), data.draw(st.integers(1, len(values)))
+    found = largest(values, count)
+    assert (np.diff(found) > 0).all()
+    np.testing.assert_array_equal(np.sort(values[found]), np.sort(values)[-count:])
 
 
 @pytest.mark.parametrize("positions", [[1, 5], [3, 3], [4, 2]])

@@ -204,7 +204,8 @@ EVERY = {
 def test_every_optimizer_goes_on_from_its_stored_state(name):
     x = RNG.normal(size=18).astype(np.float32)
     weights = [torch.tensor(x[:12]).view(3, 4), torch.tensor(x[12:]).view(2, 3)]
-    plain, state = EVERY.get(name, Counting)(weights, lr=0.05), {}
+    options = {"fused": True} if name in ("Adam", "AdamW") else {}
+    plain, state = EVERY.get(name, Counting)(weights, lr=0.05, **options), {}
     for _ in range(3):
         inner = Inner(LocalConfig(optimizer=name, step_size=0.05), [(3, 4), (2, 3)], x, state)
         for _ in range(2):

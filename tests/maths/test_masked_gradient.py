@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from byzmarina.arrays import take
 from byzmarina.compressors.ternary import CappedTernary
 from byzmarina.methods import Call
 from byzmarina.methods.masked_gradient import FADING, MaskedGradient
@@ -46,6 +47,15 @@ def test_small_models_and_other_compressors_have_fewer_blocks():
     assert [method(dimension=d).blocks for d in (1, 1023, 1024, 10**6)] == [1, 1, 2, 4]
     assert method("compressor.name=none").blocks == 1
     assert not method("compressor.name=quantize").stateful
+
+
+@pytest.mark.parametrize("dimension", [600, 2100, 2101, 2103])
+def test_the_optimizer_keeps_each_block_in_a_stretch_of_its_own(dimension):
+    ours, places = method(dimension=dimension), np.arange(dimension)
+    calls = [Call(1, 0, 0, phase) for phase in range(ours.blocks)]
+    stretches = [take(places, ours.kept_at(call)) for call in calls]
+    assert [len(each) for each in stretches] == [ours.width(call) for call in calls]
+    np.testing.assert_array_equal(np.concatenate(stretches), places)
 
 
 def test_rounding_errors_are_sent_a_pass_later():

@@ -87,6 +87,19 @@ def test_the_step_shrinks_with_width_length_and_earlier_training():
     assert step_of(fresh, np.ones(64), share=1) == 2 * step_of(fresh, np.ones(64)) == 0.005
 
 
+@pytest.mark.parametrize(
+    ("n", "f", "share"), [(3, 1, 1), (5, 2, 1), (20, 5, 1), (20, 6, 0.5), (10, 3, 0.5)]
+)
+def test_the_step_is_halved_where_many_may_attack(n, f, share):
+    task = SimpleNamespace(dimension=12, shapes=lambda: [("weight", (12,))])
+
+    def step(**cluster):
+        config = build_config({"optimizer": {"name": "adamw"}, "cluster": cluster})
+        return optimizer_class("adamw")(config, task).auto_step(1, GRADIENTS[0])
+
+    assert step(workers=n, byzantine=f) == share * step(workers=n, byzantine=1)
+
+
 @pytest.mark.parametrize("shape", [(8, 8), (10, 64), (32, 9), (300, 48), (500, 500)])
 def test_no_usual_initialisation_is_taken_for_training(shape):
     torch.manual_seed(0)
