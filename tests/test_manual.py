@@ -52,3 +52,25 @@ def test_the_guide_to_your_own_script_runs_as_written(tmp_path):
     summary = json.loads((tmp_path / "runs" / "mine" / "summary.json").read_text())
     assert summary["rounds"] == 200 and summary["metrics"]["loss"] < 0.2
     assert (tmp_path / "runs" / "mine" / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_the_guide_to_fine_tuning_runs_for_two_rounds(tmp_path, monkeypatch):
+    page = (DOCS / "fine-tuning.md").read_text()
+    factory, loading = re.findall("```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "sites.py").write_text(factory)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for number, name in enumerate([*(f"site-{slot}" for slot in range(5)), "held-out"]):
+        (tmp_path / f"{name}.txt").write_text(page[500 * number :][:1500])
+    lines = re.findall("^byzmarina (.*)", page, re.MULTILINE)
+    assert len(lines) == 3
+    for words in map(shlex.split, lines):
+        # The examples take too long to evaluate in six processes at once.
+        engine = "grpc" if words[-1] == "my-run" else "inprocess"
+        result = command(*words, "--set=rounds=2", f"--engine={engine}", cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+        assert (tmp_path / words[-1] / "model").is_dir()
+    monkeypatch.chdir(tmp_path)
+    exec(loading, loaded := {})
+    assert loaded["model"].peft_config["default"].r == 8
+    assert 0 < loaded["classify"]("Send a message.")[0]["score"] < 1
