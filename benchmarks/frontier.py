@@ -1,16 +1,15 @@
 """What local steps save and what they cost. docs/local-steps.md has the results.
 
-Arguments choose among the parts: transformer, mlp and attacks. The first draws runs/frontier.png.
+Arguments choose among the parts: transformer and attacks. The first draws runs/frontier.png.
 """
 
 import sys
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from benchmarks import traffic
 from benchmarks.runs import FASHION_MNIST, ROOT, Table, changed, train
 from benchmarks.tables import print_table
 
@@ -61,7 +60,7 @@ class Point(NamedTuple):
 
 def lasting(settings: Table, local_steps: int) -> Table:
     """Every run sees the same number of tokens."""
-    local = f"local.steps={local_steps} local.options.fused=true" if local_steps > 1 else ""
+    local = f"local.steps={local_steps}" if local_steps > 1 else ""
     return changed(settings, f"rounds={STEPS // local_steps}", local)
 
 
@@ -148,29 +147,12 @@ def transformer() -> None:
     draw(results, ROOT / "runs" / "frontier.png")
 
 
-def mlp() -> None:
-    """The task, rule and attack of `traffic`'s iid case."""
-    dense = traffic.fastest_dense()
-    case = {key: dense[key] for key in ("cluster", "task", "aggregator", "attack")}
-    ours = changed(case, "method.name=local-steps local.steps=100 rounds=12")
-    rows, costs = [], []
-    for settings in (dense, changed(ours, "output.evaluate_every=1")):
-        runs = [train(changed(settings, f"seed={seed}"))[1] for seed in traffic.SEEDS]
-        steps = settings.get("local", {}).get("steps", 1)
-        costs.append(median(traffic.megabytes(traffic.reached(lines)) for lines in runs))
-        needed = ", ".join(f"{steps * traffic.rounds_to_target(lines):g}" for lines in runs)
-        final = ", ".join(f"{lines[-1]['accuracy']:.1%}" for lines in runs)
-        saving = f"{costs[0] / costs[-1]:,.0f}×"
-        rows.append([settings["method"]["name"], needed, f"{costs[-1]:,.2f}", saving, final])
-    print_table(["iid MLP", "Steps to 85%", "MB to 85%", "Saving", "Final accuracy"], rows)
-
-
 def attacks() -> None:
     """`local-steps` with its defaults, on the split where honest slots differ."""
     settings = changed(
         {"task": {"name": "mlp", "data": str(FASHION_MNIST), "partition": "dirichlet"}},
         f"seed={REPORTED_SEED} cluster.workers=10 cluster.byzantine=2 local.steps=5",
-        "output.evaluate_every=400 checkpoint.enabled=false local.options.fused=true",
+        "output.evaluate_every=400 checkpoint.enabled=false",
     )
     rows = []
     for attack in [
@@ -190,6 +172,6 @@ def attacks() -> None:
 
 
 if __name__ == "__main__":
-    for part in [transformer, mlp, attacks]:
+    for part in [transformer, attacks]:
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

@@ -94,11 +94,12 @@ def memory() -> None:
     peaks, me = Counter[str](), psutil.Process()
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(train, changed(SETTINGS, "rounds=12"))
-        while wait([running], 0.1).not_done:
+        while wait([running], 0.5).not_done:
             with suppress(psutil.Error):
-                sizes = [child.memory_info().rss for child in me.children(True)[1:]]
-                if len(sizes) == 6:
-                    peaks |= Counter(server=sizes[0], worker=max(sizes[1:]), all=sum(sizes))
+                # Each process counts its share of the pages that several have in common.
+                sizes = [child.memory_full_info().pss for child in me.children(True)]
+                if len(sizes) == 7:
+                    peaks |= Counter(server=sizes[1], worker=max(sizes[2:]), all=sum(sizes))
     summary, lines = running.result()
     losses = f"{lines[-1]['objective']:.2f}"
     cells = [f"{peaks[name] / 1e9:.1f}" for name in ("server", "worker", "all")]

@@ -19,9 +19,9 @@ LENGTHS = {123: (2000, 500), 1_000_000: (80, 20)}
 """By dimension, the rounds for us and for Flower: a few seconds each."""
 
 
-def side(python: Path | str, name: str, dimension: int, rounds: int) -> float:
+def side(python: Path | str, name: str, dimension: int, rounds: int, *more: str) -> float:
     script = ROOT / "benchmarks" / "sides" / f"{name}_rounds.py"
-    words = [python, script, dimension, rounds, *free_ports(1)]
+    words = [python, script, dimension, rounds, *free_ports(1), *more]
     output = subprocess.check_output(list(map(str, words)), env=os.environ | thread_variables(1))
     return float(output.splitlines()[-1])
 
@@ -50,12 +50,13 @@ def main() -> None:
         turns = [
             {name: rounds_per_second(train(settings)[1]) for name, settings in variants.items()}
             | {"Flower": side(flower_python(), "flower", dimension, flower_rounds)}
+            | {"Flower, forked": side(flower_python(), "flower", dimension, flower_rounds, "fork")}
             | {"Bare gRPC": side(sys.executable, "bare", dimension, rounds)}
             for _ in range(REPEATS)
         ]
         rates = {name: median(turn[name] for turn in turns) for name in turns[0]}
         rates["Flower's SuperLink"] = superlink(dimension)
-        flower = max(rates["Flower"], rates["Flower's SuperLink"])
+        flower = max(rate for name, rate in rates.items() if name.startswith("Flower"))
         for name, rate in rates.items():
             cells.setdefault(name, []).append(f"{rate:.4g} ({rate / flower:.1f}×)")
     head = ["Rounds a second", *(f"d = {dimension:,}" for dimension in LENGTHS)]

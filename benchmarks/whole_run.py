@@ -1,6 +1,7 @@
 """The CPU time of a whole run with the defaults, over all its processes, against a plain loop."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -17,10 +18,15 @@ TASKS = {"batch_norm": (32, 2000), "transformer": (8, 2000), "wide_cnn": (32, 20
 """Each task of models.py, with a slot's batch and the rounds."""
 
 
-def cpu_seconds(*words: object) -> float:
-    """Of a command and all that it starts."""
+def cpu_seconds(*words: object, pinned: bool = True) -> float:
+    """Of a command and all that it starts.
+
+    Two virtual cores may be halves of one real core, and then each is slower while the other
+    works. On one core, a second is worth the same to one process as to several.
+    """
+    pinning = ["taskset", "-c", min(os.sched_getaffinity(0))] if pinned else []
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(list(map(str, [*pinning, *words])), check=True, stdout=subprocess.DEVNULL)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -30,12 +36,13 @@ def plain(task: str, batch: int, steps: int) -> float:
     return cpu_seconds(sys.executable, STUDIES / "plain_pytorch.py", task, *options)
 
 
-def ours(task: str, batch: int, rounds: int, engine: str) -> float:
+def ours(task: str, batch: int, rounds: int, engine: str, *, pinned: bool = True) -> float:
     settings = {"task": {"name": f"models:{task}"}, "method": {"batch_size": batch}}
     with TemporaryDirectory() as folder:
         config = Path(folder, "config.json")
         config.write_text(json.dumps(settings | {"code": str(STUDIES), "rounds": rounds}))
-        return cpu_seconds(*COMMAND, "run", config, f"--engine={engine}", f"--out={folder}/run")
+        options = f"--engine={engine}", f"--out={folder}/run"
+        return cpu_seconds(*COMMAND, "run", config, *options, pinned=pinned)
 
 
 def measure(task: str, batch: int, rounds: int) -> list[float]:
@@ -44,6 +51,7 @@ def measure(task: str, batch: int, rounds: int) -> list[float]:
         plain(task, SLOTS * batch, rounds),
         ours(task, batch, rounds, "inprocess"),
         ours(task, batch, rounds, "grpc"),
+        ours(task, batch, rounds, "grpc", pinned=False),
     ]
 
 
@@ -55,7 +63,8 @@ def main() -> None:
         training = [total - start for total, start in zip(whole, fixed, strict=True)]
         for name, times in [(task, whole), ("less a run of one round", training)]:
             rows.append([name, *(f"{each:.1f} ({each / times[0]:.2f}×)" for each in times)])
-    print_table(["CPU seconds", "Plain", "Plain, pooled batches", "In process", "gRPC"], rows)
+    head = ["CPU seconds", "Plain", "Plain, pooled", "In process", "gRPC", "gRPC, on all cores"]
+    print_table(head, rows)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
-"""Flower's FedMedian with clients that do no computing. Arguments: dimension, rounds, port."""
+"""Flower's FedMedian with clients that do no computing. Arguments: dimension, rounds, port.
+
+With "fork" after them the clients are forks of the server, as `byzmarina run` makes its own.
+"""
 
 import logging
+import multiprocessing
 import os
-import subprocess
 import sys
 import time
 from typing import Any
@@ -17,24 +20,38 @@ def main() -> None:
     dimension, rounds, port = map(int, sys.argv[1:4])
     address = f"127.0.0.1:{port}"
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    stored = np.random.default_rng(os.getpid()).standard_normal(dimension, np.float32)
+    stored = np.zeros(dimension, np.float32)
 
     class Idle(flwr.client.NumPyClient):
         def fit(self, parameters: Any, config: Any) -> Any:
             return [stored], 1, {}
 
-    if sys.argv[4:]:
+    def client() -> None:
+        stored[:] = np.random.default_rng(os.getpid()).standard_normal(dimension, np.float32)
         flwr.client.start_client(server_address=address, client=Idle().to_client(), insecure=True)
+
+    def once_listening() -> None:
+        listening.wait()
+        if sys.argv[4:] == ["fork"]:
+            client()
+        else:
+            os.execv(sys.executable, [sys.executable, *sys.argv, "client"])
+
+    if sys.argv[4:] == ["client"]:
+        client()
         return
 
+    context = multiprocessing.get_context("fork")
     ends: list[float] = []
-    clients: list[subprocess.Popen[bytes]] = []
+    listening = context.Event()
+    clients = [context.Process(target=once_listening) for _ in range(CLIENTS)]
+    for process in clients:
+        process.start()
 
     def note_time(number: int, *_: Any) -> None:
         ends.append(time.perf_counter())
-        if number == 0:  # The server is listening by now.
-            command = [sys.executable, __file__, *sys.argv[1:], "client"]
-            clients.extend(subprocess.Popen(command) for _ in range(CLIENTS))
+        if number == 0:
+            listening.set()
 
     strategy = flwr.server.strategy.FedMedian(
         fraction_evaluate=0,
@@ -45,8 +62,8 @@ def main() -> None:
     )
     config = flwr.server.ServerConfig(num_rounds=rounds)
     flwr.server.start_server(server_address=address, config=config, strategy=strategy)
-    for client in clients:
-        client.wait()
+    for process in clients:
+        process.join()
     timed = ends[1 + rounds // 10 :]
     print((len(timed) - 1) / (timed[-1] - timed[0]))
 
