@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +13,7 @@ from benchmarks.runs import ROOT
 from benchmarks.tables import print_table
 
 EXAMPLE = ROOT / "examples" / "own_loop" / "train.py"
+SEEDS = (1, 2, 3)
 
 
 def launch(*words: object) -> tuple[str, dict[str, object]]:
@@ -23,18 +25,20 @@ def launch(*words: object) -> tuple[str, dict[str, object]]:
         return output, json.loads(Path(folder, "summary.json").read_text())
 
 
+def percent(output: str) -> float:
+    """All workers must have printed the same."""
+    (only,) = set(re.findall(r"test accuracy (.*)%", output))
+    return float(only)
+
+
 def accuracy() -> None:
     rows = []
-    for optimizer in ("adadelta", "adam", "sgd"):
-        script = [str(EXAMPLE), f"--optimizer={optimizer}"]
+    for optimizer, seed in product(("adadelta", "adam", "sgd"), SEEDS):
+        script = [str(EXAMPLE), f"--optimizer={optimizer}", f"--seed={seed}"]
         alone = subprocess.check_output([sys.executable, *script], text=True)
-        together, summary = launch("--set=seed=1", "--set=attack.name=drift", *script)
-        figures = (
-            ", ".join(sorted(set(re.findall(r"test accuracy (.*%)", text))))
-            for text in (alone, together)
-        )
-        rows.append([optimizer, *figures, summary["suspects"]])
-    print_table(["Optimizer", "Alone", "4 workers and a drift attacker", "Suspects"], rows)
+        together, summary = launch(f"--set=seed={seed}", "--set=attack.name=drift", *script)
+        rows.append([optimizer, seed, percent(alone), percent(together), summary["suspects"]])
+    print_table(["Optimizer", "Seed", "Alone", "4 workers and a drift attacker", "Suspects"], rows)
 
 
 def overhead() -> None:

@@ -37,6 +37,10 @@ class Optimizer:
         """The automatic step from the first model x, where plain SGD would take `plain`."""
         return plain
 
+    def stretch(self, rows: Floats, aggregate: Floats) -> float:
+        """What the aggregate of these rows is multiplied by, before it counts as the gradient."""
+        return 1
+
     def update(self, gradient: Floats, state: State) -> Floats:
         """The direction. `state` holds vectors over the same coordinates as `gradient`."""
         raise UserError(f"{type(self).__name__} must define update(self, gradient, state)")

@@ -20,6 +20,7 @@ from pydantic import BaseModel, Field, ValidationError
 from byzmarina.arrays import Array, Floats, State
 from byzmarina.config import MAX_DIMENSION, Config
 from byzmarina.errors import UserError
+from byzmarina.methods.estimator import lengths_of
 from byzmarina.optimizers import Optimizer
 from byzmarina.tasks.base import Evaluation, Objective, Survey, Task
 
@@ -42,9 +43,11 @@ class Blueprint(BaseModel):
     parameters: list[Entry]
     buffers: list[Entry]
     momentum: Annotated[float, Field(ge=0, lt=1)]
+    normalises: bool = False
+    """Whether the optimizer's moves have a length of their own, whatever the gradient's."""
 
     def tensors_as_text(self) -> str:
-        return self.model_dump_json(exclude={"momentum"})
+        return self.model_dump_json(exclude={"momentum", "normalises"})
 
 
 class ShapeSurvey(Survey):
@@ -65,8 +68,11 @@ class ShapeSurvey(Survey):
                 f"at most {count} slots have the same model, and more than f = {self._byzantine} "
                 "must; give every script the same layers"
             )
-        momentum = median_low(each.momentum for each in told if each.tensors_as_text() == tensors)
-        return json.loads(tensors) | {"momentum": momentum}
+        agreeing = [each for each in told if each.tensors_as_text() == tensors]
+        return json.loads(tensors) | {
+            "momentum": median_low(each.momentum for each in agreeing),
+            "normalises": median_low(each.normalises for each in agreeing),
+        }
 
 
 class ScriptTask(Task):
@@ -117,11 +123,22 @@ class ScriptTask(Task):
 
 
 class Momentum(Optimizer):
-    """Puts back the momentum that the scripts took out."""
+    """Puts back the momentum that the scripts took out, and the length that averaging did."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
         self._beta = task.blueprint.momentum if isinstance(task, ScriptTask) else 0.0
+        self._normalises = isinstance(task, ScriptTask) and task.blueprint.normalises
+
+    def stretch(self, rows: Floats, aggregate: Floats) -> float:
+        """Adam's move on the pooled batch is as long as a site's, but the sites' mean is shorter.
+
+        Independent noise shortens it by √n, so liars can win no more than that from this.
+        """
+        if not self._normalises:
+            return 1
+        usual, found = float(np.median(lengths_of(rows))), float(lengths_of(aggregate[None])[0])
+        return min(max(1.0, usual / (found or math.inf)), math.sqrt(len(rows)))
 
     def update(self, gradient: Floats, state: State) -> Floats:
         if self._beta:

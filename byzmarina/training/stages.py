@@ -109,9 +109,10 @@ class Stages:
             verdict = by_size(rows, verdict, np.array([members.sizes[slot] for slot in slots]), f)
         self.estimator.accept(slots, rows, verdict.aggregate, states["estimator"])
         spread = self._spread(slots, rows, verdict.aggregate) if measure else None
+        values = verdict.aggregate
+        gain = method.gain(call) * self.optimizer.stretch(rows, values)
         # Rows and aggregate may be as large as the model, and what follows needs the room.
         del rows
-        gain, values = method.gain(call), verdict.aggregate
         verdict = verdict._replace(aggregate=np.empty(0))
         values = method.direction(call, values if gain == 1 else values * gain, states["direction"])
         estimate = Estimate(values, method.kept_at(call), method.span(call))

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 from benchmarks.cluster import Cluster, read_rounds
 from byzmarina.errors import UserError
-from byzmarina.tasks.script import ShapeSurvey
+from byzmarina.tasks.script import Momentum, ScriptTask, ShapeSurvey
 from byzmarina.training.reports import logged_metrics
-from runs import command, table
+from byzmarina_worker.script_model import Tensors
+from runs import command, config, table
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "loop.py"
 EXAMPLES = Path(__file__).parents[2] / "examples" / "own_loop"
@@ -153,13 +155,41 @@ def test_the_examples_for_other_trainers(example, package, is_good, tmp_path):
     assert is_good(summary["metrics"]), summary["metrics"]
 
 
-def test_no_f_slots_choose_the_model_or_a_logged_value():
-    def blueprint(width, momentum):
-        entry = {"names": ["w"], "shape": [width], "dtype": "float32"}
-        return {"parameters": [entry], "buffers": [], "momentum": momentum}
+def blueprint(width, momentum, normalises=False):
+    entry = {"names": ["w"], "shape": [width], "dtype": "float32"}
+    return {"parameters": [entry], "buffers": [], "momentum": momentum, "normalises": normalises}
 
+
+def servers_optimizer(kind, local_steps=1):
+    model = torch.nn.Linear(1, 1)
+    told = Tensors(kind(model.parameters()), model, local_steps).blueprint
+    return Momentum(config(), ScriptTask(told.model_dump()))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.RMSprop, torch.optim.Adagrad])
+@pytest.mark.parametrize("signal", [0.1, 1.0, 10.0])
+def test_the_sites_mean_move_is_stretched_to_the_move_on_their_pooled_batch(kind, signal):
+    torch.manual_seed(0)
+    sites, pooled = torch.zeros(9, 2000), torch.zeros(2000)
+    optimizer = kind([sites, pooled], lr=0.1)
+    for _ in range(100):
+        sites.zero_().grad = signal + torch.randn_like(sites)
+        pooled.zero_().grad = sites.grad.mean(0)
+        optimizer.step()
+    mean = sites.mean(0).numpy()
+    ours = mean * servers_optimizer(kind).stretch(sites.numpy(), mean)
+    assert np.linalg.norm(ours - pooled.numpy()) < 0.15 * pooled.norm()
+
+
+def test_liars_cannot_stretch_a_move_beyond_the_root_of_n_and_local_steps_are_not_stretched():
+    rows, stretch = np.eye(4), servers_optimizer(torch.optim.Adam).stretch
+    assert [stretch(rows, np.full(4, size)) for size in (0, 1e-9, 0.4, 1e9)] == [1, 2, 1.25, 1]
+    assert servers_optimizer(torch.optim.Adam, 5).stretch(rows, rows.mean(0)) == 1
+
+
+def test_no_f_slots_choose_the_model_or_a_logged_value():
     honest = {slot: blueprint(3, 0.9) for slot in range(3)}
-    for lie in (blueprint(10**12, 0.0), blueprint(3, 0.999), "text", None, {"parameters": 1}):
+    for lie in (blueprint(10**12, 0.0), blueprint(3, 0.999, True), "text", None, {"parameters": 1}):
         assert ShapeSurvey(2).settle(honest | {3: lie, 4: lie}) == honest[0]
     with pytest.raises(UserError, match="more than f = 2"):
         ShapeSurvey(2).settle({0: honest[0], 3: blueprint(5, 0), 4: blueprint(5, 0)})

@@ -40,6 +40,8 @@ class Tensors:
             parameters=[entry for _, entry in trained],
             buffers=[entry for _, entry in buffers],
             momentum=_momentum(optimizer) if local_steps == 1 else 0.0,
+            # Optimizers that divide by the gradient's size have an ε, and Lion has only betas.
+            normalises=local_steps == 1 and bool({"eps", "betas"} & optimizer.defaults.keys()),
         )
 
     @property
