@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from byzmarina.arrays import Array, Floats, beside, copy, namespace, scaled_sum, to_host
+from byzmarina.arrays import Array, Floats, beside, copy, namespace, to_host
 from byzmarina.errors import UserError
 from byzmarina.tasks.base import Batch, Objective
 from byzmarina.tasks.script import Blueprint, Entry, ScriptTask, as_tensors
@@ -120,7 +120,10 @@ class ScriptSide(ScriptTask, Objective):
         if steps and (share := (1 - momentum**steps) / (1 - momentum ** (self._round + 1))) < 0.999:
             move *= share
         last, self.last_move = self.last_move, move
-        return copy(move) if last is None else scaled_sum(move, -momentum, last, out=last)
+        if last is None:
+            return copy(move)
+        torch.sub(_tensor(move), _tensor(last), alpha=momentum, out=_tensor(last))
+        return last
 
     def measure(self, x: Floats) -> tuple[float, float]:
         return 0.0, np.nan
