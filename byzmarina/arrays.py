@@ -21,7 +21,7 @@ Mask: TypeAlias = Indices | slice | None
 State: TypeAlias = dict[str, Array]
 """What a stage of a round keeps, by name. It is checkpointed without the stage's help."""
 
-HOST_PIECE, DEVICE_PIECE = 1 << 16, 1 << 24
+HOST_PIECE, DEVICE_PIECE = 1 << 18, 1 << 24
 
 
 def namespace(array: Array) -> ModuleType:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from byzmarina.arrays import HOST_PIECE, Array, Floats, beside, namespace, pieces, to_host
+from byzmarina.arrays import Array, Floats, beside, namespace, pieces, to_host
 from byzmarina.compressors.codecs import Codec, Payload
 from byzmarina.errors import Reason, Refusal
 
@@ -22,6 +22,7 @@ BLOCK = 128
 _EIGHTH = math.sqrt(math.sqrt(math.sqrt(0.5)))
 _FRACTIONS = np.cumprod([1.0] + [_EIGHTH] * 255)
 _RISING = -_FRACTIONS[1:]
+_DRAWN = 1 << 16
 _WINDOW_BITS = 17
 # Codes seldom repeat, so the search for repeats is as brief as it can be made.
 _CODING = zstandard.ZstdCompressionParameters(
@@ -130,8 +131,10 @@ class Quantized(Codec):
 
     def _packed(self, codes: Array) -> Array:
         xp, levels, width = namespace(codes), self._levels, 8 * self._per_byte
-        codes = xp.clip(codes, -levels, levels, out=codes)
-        digits = xp.asarray(codes, dtype=xp.int8).view(xp.uint8)
+        # Small integers are clipped faster than floats, but must hold a code that is too large.
+        digits = xp.asarray(codes, dtype=xp.int16 if width == 8 else xp.int8)
+        digits = xp.asarray(xp.clip(digits, -levels, levels, out=digits), dtype=xp.int8)
+        digits = digits.view(xp.uint8)
         digits += levels
         if width == 8:
             return digits
@@ -171,10 +174,10 @@ def root_mean_squares(grid: Array, count: int) -> Array:
 def _noise(rng: np.random.Generator, grid: Array) -> Array:
     """Uniform numbers for a grid as large as this one.
 
-    Drawing costs more than all the rest, so they repeat after `HOST_PIECE`. The mean and the
+    Drawing costs more than all the rest, so they repeat after `_DRAWN` values. The mean and the
     variance of a rounding need only each number by itself to be uniform.
     """
-    drawn = beside(grid, rng.random((min(len(grid), HOST_PIECE // BLOCK), BLOCK), np.float32))
+    drawn = beside(grid, rng.random((min(len(grid), _DRAWN // BLOCK), BLOCK), np.float32))
     repeats = -(-len(grid) // len(drawn))
     return drawn if repeats == 1 else namespace(grid).tile(drawn, (repeats, 1))
 
