@@ -67,9 +67,8 @@ class Quantized(Codec):
         # Magnitudes are ordered like their bits, NaN last, and integers compare twice as fast.
         bits = abs(grid).view(xp.int32 if grid.itemsize == 4 else xp.int64)
         if xp is np:  # Its maximum along short rows is slow.
-            return np.maximum.reduceat(bits.ravel(), np.arange(0, bits.size, BLOCK)).view(
-                grid.dtype
-            )
+            starts = np.arange(0, bits.size, BLOCK)
+            return np.maximum.reduceat(bits.ravel(), starts).view(grid.dtype)
         return xp.amax(bits, 1).view(grid.dtype)
 
     def encode(self, values: Array, rng: np.random.Generator | None) -> Payload:

@@ -123,7 +123,7 @@ class ScriptTask(Task):
 
 
 class Momentum(Optimizer):
-    """Puts back the momentum that the scripts took out, and the length that averaging did."""
+    """Puts back the momentum that the scripts took out, and the length lost in averaging."""
 
     def __init__(self, config: Config, task: Task) -> None:
         super().__init__(config, task)
