@@ -3,6 +3,7 @@
 Arguments choose among the parts: default, iid, slow_link and a9a.
 """
 
+import itertools
 import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -97,10 +98,12 @@ def seconds_on_slow_links(settings: Table, seed: int) -> float:
         cluster.wait_for_round(0)
         with closing(Relay(cluster.port, LINK)) as relay:
             cluster.start_client(0, slots=10, port=relay.port)
-            for number in range(50, cluster.config.rounds + 1, 50):
+            for number in itertools.count(50, 50):
                 cluster.wait_for_round(number)
                 if line := reached(read_rounds(cluster.out)):
                     return float(line["seconds"])
+                if cluster.round() < number:
+                    break
     return math.inf
 
 
