@@ -1,9 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 
 # Where these helpers exist they provide a Docker engine and a Kubernetes cluster; elsewhere
 # the tests use your own.
-WITH_DOCKER ?= $(wildcard ../shared/with-docker)
+WITH_DOCKER ?= $(if $(wildcard ../shared/with-docker),../shared/with-docker .ci/with-this-python)
 WITH_KUBERNETES ?= $(wildcard ../shared/with-kubernetes-node)
 
 .PHONY: setup run test test-slow test-peers test-compose test-kubernetes test-versions
@@ -11,9 +11,9 @@ WITH_KUBERNETES ?= $(wildcard ../shared/with-kubernetes-node)
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -e '.[dev]'
 	touch $@
 
 run: setup

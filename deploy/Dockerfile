@@ -1,6 +1,6 @@
 # One image for the server, the workers and the attackers. Build it from the project's root:
 #   docker build -f deploy/Dockerfile -t byzmarina:local .
-ARG PYTHON_IMAGE=python:3.11.13-slim-bookworm
+ARG PYTHON_IMAGE=python:3.14-slim-trixie
 
 FROM ${PYTHON_IMAGE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1

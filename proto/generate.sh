@@ -6,8 +6,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=.venv-protoc
 if [[ ! -e $tools/ready ]]; then
-  python3 -m venv $tools
-  $tools/bin/pip install -q grpcio-tools==1.70.0
+  "python$(cat .python-version)" -m venv $tools
+  $tools/bin/pip install -q grpcio-tools==1.81.1
   touch $tools/ready
 fi
 $tools/bin/python -m grpc_tools.protoc -I proto --python_out="$1" --pyi_out="$1" \

@@ -24,7 +24,7 @@ def _best_subset(table: Floats, size: int, score: Callable[[Floats], Floats]) ->
         chosen = np.array(batch)
         scores = score(table[chosen[:, :, None], chosen[:, None, :]])
         if scores.min() < lowest:
-            best, lowest = chosen[scores.argmin()], scores.min()
+            best, lowest = chosen[scores.argmin()], float(scores.min())
     return best
 
 

@@ -90,7 +90,7 @@ class Decoy(Drift):
         mean, deviations = view.honest.mean(axis=0), detectors.deviations
         longest = 1.1 * np.linalg.norm((view.honest - mean) / deviations, axis=1).max()
         # Quantising lengthens a row, so it backs off steeply once the defence finds it too long.
-        longest /= max(detectors.energies[view.attackers].max(), 1) ** 5
+        longest /= detectors.energies[view.attackers].max(initial=1) ** 5
         draws = generator(view.seed).random(view.size, np.float32) - 0.5
         noise = longest * deviations * unit(np.sign(draws) * (abs(draws) < self.SHARE / 2))
         # Quantising this noise makes the score waver, and the defence remembers its peaks.

@@ -101,8 +101,8 @@ def _lines(axes: Axes, plot: Series) -> None:
             axes.plot(np.tile(rounds[~usual], len(rows)), rows[:, ~usual].ravel(), ".", c=colour)
     finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.ones(1)
     budget_axis(axes, "Rounds")
-    low = finite.min() if log else min(finite.min(), 0)
-    value_axis(axes, low, finite.max(), "log" if log else "linear")
+    least = float(finite.min() if log else finite.min(initial=0))
+    value_axis(axes, least, float(finite.max()), "log" if log else "linear")
 
 
 def _map(figure: Figure, axes: Axes, plot: Series) -> None:

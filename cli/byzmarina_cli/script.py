@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NoReturn
 
 from byzmarina.config import Config
@@ -32,14 +33,15 @@ def become_script(
 ) -> NoReturn:
     command = script_command(config)
     # The settings as this process has them, overrides included, in a file that is gone with it.
-    settings = os.memfd_create("config.toml", 0)
-    os.write(settings, to_toml(config).encode())
+    settings = TemporaryFile(buffering=0)  # noqa: SIM115
+    settings.write(to_toml(config).encode())
+    os.set_inheritable(settings.fileno(), True)
     own = {
         "SLOT": slot,
         "WORKERS": config.honest,
         "SERVER": server,
         "CREDENTIALS": Path(str(credentials).replace("{slot}", str(slot))).absolute(),
-        "CONFIG": f"/proc/{os.getpid()}/fd/{settings}",
+        "CONFIG": f"/proc/{os.getpid()}/fd/{settings.fileno()}",
     } | ({"STATE": state.absolute()} if state else {})
     if launched:
         # Nothing of ours is left in this process to notice that the launcher is gone.

@@ -2,7 +2,8 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -78,7 +79,7 @@ class JoinRequest(_message.Message):
     summary: bytes
     surveying: bool
     device: str
-    def __init__(self, slot: _Optional[int] = ..., settings: _Optional[_Mapping[str, str]] = ..., samples: _Optional[float] = ..., smoothness: _Optional[float] = ..., sample_variance: _Optional[float] = ..., run: _Optional[str] = ..., has_state: bool = ..., summary: _Optional[bytes] = ..., surveying: bool = ..., device: _Optional[str] = ...) -> None: ...
+    def __init__(self, slot: _Optional[int] = ..., settings: _Optional[_Mapping[str, str]] = ..., samples: _Optional[float] = ..., smoothness: _Optional[float] = ..., sample_variance: _Optional[float] = ..., run: _Optional[str] = ..., has_state: _Optional[bool] = ..., summary: _Optional[bytes] = ..., surveying: _Optional[bool] = ..., device: _Optional[str] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("session", "run", "incarnation", "saved_round", "finish", "agreed")
@@ -118,7 +119,7 @@ class Call(_message.Message):
     phase: int
     dense: bool
     keep: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., key: _Optional[int] = ..., phase: _Optional[int] = ..., dense: bool = ..., keep: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., key: _Optional[int] = ..., phase: _Optional[int] = ..., dense: _Optional[bool] = ..., keep: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Step(_message.Message):
     __slots__ = ("change", "size", "checksum", "missed")
@@ -146,7 +147,7 @@ class Snapshot(_message.Message):
     step_size: float
     accepted_round: int
     last: bool
-    def __init__(self, name: _Optional[str] = ..., vector: _Optional[_Union[CompressedVector, _Mapping]] = ..., round: _Optional[int] = ..., step_size: _Optional[float] = ..., accepted_round: _Optional[int] = ..., last: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., vector: _Optional[_Union[CompressedVector, _Mapping]] = ..., round: _Optional[int] = ..., step_size: _Optional[float] = ..., accepted_round: _Optional[int] = ..., last: _Optional[bool] = ...) -> None: ...
 
 class Finish(_message.Message):
     __slots__ = ("status", "message")
@@ -197,7 +198,7 @@ class Update(_message.Message):
     not_saved: bool
     finished: bool
     values: _containers.ScalarMap[str, float]
-    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., vector: _Optional[_Union[CompressedVector, _Mapping]] = ..., microseconds: _Optional[int] = ..., repeats: _Optional[int] = ..., leaving: bool = ..., not_saved: bool = ..., finished: bool = ..., values: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., vector: _Optional[_Union[CompressedVector, _Mapping]] = ..., microseconds: _Optional[int] = ..., repeats: _Optional[int] = ..., leaving: _Optional[bool] = ..., not_saved: _Optional[bool] = ..., finished: _Optional[bool] = ..., values: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class PushReply(_message.Message):
     __slots__ = ()
@@ -223,4 +224,4 @@ class Feed(_message.Message):
     rule_seed: int
     has_base: bool
     has_start: bool
-    def __init__(self, round: _Optional[int] = ..., rows: _Optional[_Union[CompressedVector, _Mapping]] = ..., end: bool = ..., slots: _Optional[_Iterable[int]] = ..., rule_seed: _Optional[int] = ..., has_base: bool = ..., has_start: bool = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., rows: _Optional[_Union[CompressedVector, _Mapping]] = ..., end: _Optional[bool] = ..., slots: _Optional[_Iterable[int]] = ..., rule_seed: _Optional[int] = ..., has_base: _Optional[bool] = ..., has_start: _Optional[bool] = ...) -> None: ...

@@ -5,7 +5,7 @@ import warnings
 
 from byzmarina_proto import byzmarina_pb2 as byzmarina__proto_dot_byzmarina__pb2
 
-GRPC_GENERATED_VERSION = '1.70.0'
+GRPC_GENERATED_VERSION = '1.81.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + f' but the generated code in byzmarina_proto/byzmarina_pb2_grpc.py depends on'
+        + ' but the generated code in byzmarina_proto/byzmarina_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class ParameterServerStub(object):
+class ParameterServerStub:
     """Every call carries the metadata `authorization: Bearer TOKEN`. The token alone decides which
     slot the caller is; without a known one a call ends UNAUTHENTICATED. Pull, Push and Subscribe
     also carry `session`, from Join, and end ABORTED once a newer session has the slot. A slot that
@@ -60,7 +60,7 @@ class ParameterServerStub(object):
                 _registered_method=True)
 
 
-class ParameterServerServicer(object):
+class ParameterServerServicer:
     """Every call carries the metadata `authorization: Bearer TOKEN`. The token alone decides which
     slot the caller is; without a known one a call ends UNAUTHENTICATED. Pull, Push and Subscribe
     also carry `session`, from Join, and end ABORTED once a newer session has the slot. A slot that
@@ -133,7 +133,7 @@ def add_ParameterServerServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class ParameterServer(object):
+class ParameterServer:
     """Every call carries the metadata `authorization: Bearer TOKEN`. The token alone decides which
     slot the caller is; without a known one a call ends UNAUTHENTICATED. Pull, Push and Subscribe
     also carry `session`, from Join, and end ABORTED once a newer session has the slot. A slot that
@@ -249,7 +249,7 @@ class ParameterServer(object):
             _registered_method=True)
 
 
-class OperatorStub(object):
+class OperatorStub:
     """For the holder of the operator's token. A slot's token ends these calls PERMISSION_DENIED.
     """
 
@@ -271,7 +271,7 @@ class OperatorStub(object):
                 _registered_method=True)
 
 
-class OperatorServicer(object):
+class OperatorServicer:
     """For the holder of the operator's token. A slot's token ends these calls PERMISSION_DENIED.
     """
 
@@ -311,7 +311,7 @@ def add_OperatorServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Operator(object):
+class Operator:
     """For the holder of the operator's token. A slot's token ends these calls PERMISSION_DENIED.
     """
 

@@ -102,7 +102,7 @@ def test_defaults_find_scikit_learns_optimum_on_new_data(tmp_path):
         tmp_path / "run",
         engine="inprocess",
     )
-    theirs = LogisticRegression(C=1 / 9, fit_intercept=False, tol=1e-12).fit(features, labels)
+    theirs = LogisticRegression(alpha=9, fit_intercept=False, tol=1e-12).fit(features, labels)
     ours = load_file(tmp_path / "run" / "model.safetensors")["weight"]
     np.testing.assert_allclose(ours, theirs.coef_[0], atol=2e-4)
 

@@ -28,7 +28,9 @@ scaler = torch.amp.GradScaler("cpu")
 
 inputs = torch.randn(64 * own.get("steps", 60), 6)
 data = TensorDataset(inputs, (inputs[:, 0] > inputs[:, 1]).long())
-for number, (x, y) in enumerate(DataLoader(data, 32, num_workers=own.get("loaders", 0))):
+# Forking is the way of starting loaders that gRPC is most likely to object to.
+forked = {"num_workers": 2, "multiprocessing_context": "fork"} if own.get("forks") else {}
+for number, (x, y) in enumerate(DataLoader(data, 32, **forked)):
     if number // 2 == own.get("crash"):
         raise RuntimeError("a bad batch")
     if number // 2 < optimizer.round:

@@ -40,7 +40,7 @@ def assert_same_weights(folder, slots):
 
 
 def test_scripts_train_under_attack_and_end_with_the_servers_weights(tmp_path):
-    result, summary = launch(tmp_path, "cluster.workers=3 attack.name=huge", {"1": {"loaders": 2}})
+    result, summary = launch(tmp_path, "cluster.workers=3 attack.name=huge", {"1": {"forks": 1}})
     assert result.returncode == 0, result.stderr
     assert summary["rounds"] == 60 and summary["degraded_rounds"] == 0
     served = assert_same_weights(tmp_path, [0, 1])

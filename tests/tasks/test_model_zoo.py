@@ -216,8 +216,12 @@ ZOO = {
     "moving average of the weights": with_a_teacher,
     "hooks": with_hooks,
     "hook that runs once": with_a_hook_that_runs_once,
-    "TorchScript": lambda: layer(torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), nn.Tanh()))),
 }
+# Later releases of torch have dropped it.
+if hasattr(torch.jit, "script"):
+    ZOO["TorchScript"] = lambda: layer(
+        torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), nn.Tanh()))
+    )
 
 
 def built(name):
