@@ -6,19 +6,19 @@ vector lives. torch is imported only by those who already hold a tensor.
 
 import sys
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array, or a torch tensor on any device."""
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Indices: TypeAlias = NDArray[np.integer[Any]]
-Mask: TypeAlias = Indices | slice | None
+type Floats = NDArray[np.floating[Any]]
+type Indices = NDArray[np.integer[Any]]
+type Mask = Indices | slice | None
 """Some coordinates of a vector, or None for all. A slice takes no memory and no copy to a GPU."""
-State: TypeAlias = dict[str, Array]
+type State = dict[str, Array]
 """What a stage of a round keeps, by name. It is checkpointed without the stage's help."""
 
 HOST_PIECE, DEVICE_PIECE = 1 << 18, 1 << 24

@@ -23,10 +23,10 @@ from byzmarina.training.replica import Replica
 if TYPE_CHECKING:
     from byzmarina.adversary.shadow import Shadow
 
-_COALITIONS: WeakValueDictionary[tuple[int, int], "Coalition"] = WeakValueDictionary()
+_COALITIONS: WeakValueDictionary[tuple[int, int], Coalition] = WeakValueDictionary()
 
 
-def coalition_of(method: Method, task: Task, slot: int) -> "Coalition":
+def coalition_of(method: Method, task: Task, slot: int) -> Coalition:
     """Attackers in one process share a coalition, unless each knows what the others cannot."""
     config = method.config
     private = configured_attack(config).data != "none" and not task.has_training_data
@@ -173,7 +173,7 @@ class Coalition:
         return [encoded(row) for row in np.broadcast_to(wanted, (count, wanted.shape[-1]))]
 
     @cached_property
-    def _shadow(self) -> "Shadow":
+    def _shadow(self) -> Shadow:
         # Only attacks that consult the defence need the rules, and with them the compiler.
         from byzmarina.adversary.shadow import Shadow
 

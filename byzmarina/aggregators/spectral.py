@@ -1,7 +1,7 @@
 """Rules that look for the least scattered subset or weighting of the rows."""
 
 from collections.abc import Callable
-from itertools import combinations, islice
+from itertools import batched, combinations
 from math import comb
 
 import numpy as np
@@ -20,7 +20,7 @@ def _best_subset(table: Floats, size: int, score: Callable[[Floats], Floats]) ->
     """The first subset whose part of the n × n `table` has the lowest score."""
     subsets = combinations(range(len(table)), size)
     best, lowest = np.arange(size), np.inf
-    while batch := list(islice(subsets, BATCH_VALUES // size**2 + 1)):
+    for batch in batched(subsets, BATCH_VALUES // size**2 + 1, strict=False):
         chosen = np.array(batch)
         scores = score(table[chosen[:, :, None], chosen[:, None, :]])
         if scores.min() < lowest:

@@ -4,12 +4,9 @@ import sys
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from byzmarina.errors import SettingError, suggestion
-
-Part = TypeVar("Part")
-
 
 _searched: list[str] = []
 
@@ -49,7 +46,7 @@ def import_object(path: str, key: str) -> Any:
         ) from error
 
 
-def lookup(name: str, built_in: Mapping[str, type[Part]], base: type, key: str) -> type[Part]:
+def lookup[Part](name: str, built_in: Mapping[str, type[Part]], base: type, key: str) -> type[Part]:
     """The class that `name` stands for: one of `built_in`, or a user's subclass of `base`."""
     if name in built_in:
         return built_in[name]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from byzmarina.data.spelling import show
 from byzmarina.data.table import Table
 from byzmarina.errors import UserError
 from byzmarina.settings import BUILT_IN_DATA
-
-Result = TypeVar("Result")
 
 _LEAST_LIMIT = 10.0
 _TRAINING_SETTINGS = {
@@ -87,7 +85,7 @@ class Corpus:
             samples.clip(max(math.sqrt(len(samples)), _LEAST_LIMIT))
         return samples
 
-    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+    def remember[Result](self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Keeps a small result for as long as this data is cached, as between a sweep's runs."""
         if key not in self._results:
             self._results[key] = compute()

@@ -1,13 +1,13 @@
 """Samples that a file gives as arrays."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
 MAX_FEATURES = 10**8
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """One row a sample: a NumPy array, or a SciPy CSR array."""
 
 
@@ -23,7 +23,7 @@ class Table:
     """(channels, height, width), if the rows are flattened images."""
     standardised: tuple[tuple[float, float], ...] | None = None
     """The mean and the deviation that the reader has already taken out of each feature."""
-    test: "Table | None" = None
+    test: Table | None = None
 
     def __len__(self) -> int:
         return int(self.features.shape[0])

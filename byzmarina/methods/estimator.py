@@ -41,11 +41,11 @@ class Estimator:
     spans_model: ClassVar[bool] = False
     """Whether the slots' rows can differ outside a shared mask."""
 
-    def __init__(self, method: "Method") -> None:
+    def __init__(self, method: Method) -> None:
         self.method = method
 
     @classmethod
-    def of(cls, method: "Method") -> "Estimator":
+    def of(cls, method: Method) -> Estimator:
         return cls(method)
 
     # On the server.

@@ -74,7 +74,8 @@ class Inner:
 
     def state(self) -> State:
         """Under "place.kind.name". A checkpoint cannot tell a number from a tensor of no axes."""
-        saved, state = self._optimizer.state_dict(), State()
+        saved = self._optimizer.state_dict()
+        state: State = {}
         for place, entries in saved["state"].items():
             for name, value in entries.items():
                 if isinstance(value, Tensor):

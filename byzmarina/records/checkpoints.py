@@ -73,7 +73,7 @@ class Checkpoints:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             version, facts = int(header["format"]), header["facts"]
             whole = header["checksum"] == _checksum(arrays, facts)
-        except (OSError, SafetensorError, KeyError, ValueError, TypeError):
+        except OSError, SafetensorError, KeyError, ValueError, TypeError:
             version, whole = FORMAT, False
         if version > FORMAT:
             raise UserError(

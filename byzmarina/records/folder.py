@@ -49,7 +49,7 @@ def read_summary(path: Path) -> dict[str, Any] | None:
     try:
         summary: dict[str, Any] = json.loads((path / SUMMARY).read_bytes())
         Status(summary["status"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None
     return summary
 

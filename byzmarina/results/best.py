@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 from byzmarina.config import Table
 from byzmarina.config.task import is_network
@@ -23,8 +22,6 @@ from byzmarina.results.measures import (
 )
 from byzmarina.results.runs import LOST, Run, columns, number, plain
 
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 STEP = "method.step_size"
 SIGNS = {"lowest": 1, "highest": -1}
 CHOICES = {
@@ -36,7 +33,9 @@ CHOICES = {
 """What `best.by` may name besides a task's own metrics."""
 
 
-def group(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def group[Item, Key: Hashable](
+    items: Iterable[Item], key: Callable[[Item], Key]
+) -> dict[Key, list[Item]]:
     groups: dict[Key, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -17,8 +17,8 @@ os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 class TorchTask:
     """A PyTorch model with its loss and data. A sample is (input, target), or a dict."""
 
-    model: "torch.nn.Module"
-    loss: Callable[[Any, Any], "torch.Tensor"] | None = None
+    model: torch.nn.Module
+    loss: Callable[[Any, Any], torch.Tensor] | None = None
     """loss(model(inputs), targets): the mean over the batch. None takes `model(**batch).loss`."""
     train: Any = None
     """A Dataset or DataLoader to share by `task.partition`, or a function from a slot to its
@@ -33,7 +33,7 @@ class TorchTask:
     """The most samples that go through the model at once."""
     metrics: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Further figures by name: each a function of (loss), of (outputs, targets), or of (model)."""
-    autocast: "torch.dtype | None" = None
+    autocast: torch.dtype | None = None
     """torch.bfloat16 runs the model and the loss under `torch.autocast`."""
     save_frozen: bool | None = None
     """Whether model.safetensors holds the frozen weights. By default, unless they are a base."""

@@ -2,15 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from byzmarina.records.members import Change
 from byzmarina.tasks.base import Constants
 from byzmarina.training.cohort import Cohort
 from byzmarina.training.exchange import Exchange
 from byzmarina.training.replica import Replica, Step
-
-Result = TypeVar("Result")
 
 
 class Engine(ABC):
@@ -47,7 +45,7 @@ class Engine(ABC):
             if not exchange.is_abandoned:
                 return exchange
 
-    async def compute(self, work: Callable[[], Result], brief: bool = False) -> Result:
+    async def compute[Result](self, work: Callable[[], Result], brief: bool = False) -> Result:
         """Does the server's own work. `brief` work takes less time than handing it over would."""
         return work()
 

@@ -22,7 +22,7 @@ from byzmarina.records.worker_state import WorkerState
 from byzmarina.tasks import make_survey
 from byzmarina.tasks.base import Constants
 from byzmarina.training.cohort import Cohort
-from byzmarina.training.engine import Engine, Result
+from byzmarina.training.engine import Engine
 from byzmarina.training.exchange import Effort, Exchange
 from byzmarina.training.feed import Feed
 from byzmarina.training.loop import Loop
@@ -136,7 +136,7 @@ def _open(config: Config, folder: RunFolder) -> Run:
     return Run(config, folder, ["payload"], checkpoint, agreed)
 
 
-def _complete(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def _complete[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Nothing here ever waits, so no event loop is needed, and a notebook's is left alone."""
     try:
         coroutine.send(None)

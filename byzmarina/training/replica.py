@@ -53,7 +53,7 @@ class Replica:
         self.is_shared = True
         return self
 
-    def after(self, step: Step, method: Method, *, checked: bool = False) -> "Replica":
+    def after(self, step: Step, method: Method, *, checked: bool = False) -> Replica:
         """x⁺ = x − γg. Products and sums are kept apart, so every device rounds them alike."""
         encoding, x = method.downlink(step.call), self.x
         kept = 1 - step.size * method.config.method.weight_decay

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import Message
@@ -27,8 +27,6 @@ CHUNK_BYTES = 1 << 20
 MAX_LOGGED, MAX_NAME = 64, 64
 """How many values a script may log, and how long their names may be."""
 
-Carrier = TypeVar("Carrier", bound=Message)
-
 
 class Packet(NamedTuple):
     """A serialised message, and how many of its bytes are payload."""
@@ -36,7 +34,7 @@ class Packet(NamedTuple):
     data: bytes
     payload: int = 0
 
-    def merged_with(self, more: bytes) -> "Packet":
+    def merged_with(self, more: bytes) -> Packet:
         """One message with the fields of both, since protobuf merges what is concatenated."""
         return Packet(more + self.data, self.payload)
 
@@ -74,7 +72,7 @@ def chunks(payload: Payload) -> Iterator[tuple[Payload, int]]:
         yield payload[start:end], len(payload) - end
 
 
-class Envelope(Generic[Carrier]):
+class Envelope[Carrier: Message]:
     """Writes and reads a message that carries a chunk, at the path of fields given.
 
     protobuf copies a chunk twice each way, which for a large model is most of a round's work. But

@@ -71,7 +71,7 @@ def names_in(pem: bytes) -> list[str]:
     try:
         extensions = x509.load_pem_x509_certificate(pem).extensions
         covered = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (ValueError, x509.ExtensionNotFound):
+    except ValueError, x509.ExtensionNotFound:
         raise UserError("tls.crt is not a server's certificate; give --name") from None
     return [str(name.value) for name in covered]
 

@@ -90,7 +90,7 @@ class Forks:
         """The number of a new child, or None if the news is of one that has ended."""
         try:
             pid, returncode = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise MachineError("the parent of the server and the workers has died") from None
         if returncode is None:
             return int(pid)

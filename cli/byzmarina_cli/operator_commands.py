@@ -96,7 +96,7 @@ def tolerate(
     print(_desk(server, credentials).change("tolerate", byzantine=f))
 
 
-def _desk(server: str, credentials: Path) -> "Desk":
+def _desk(server: str, credentials: Path) -> Desk:
     from byzmarina_cli.operating import Desk
 
     return Desk(server, credentials)

@@ -8,7 +8,7 @@ from typing import Any
 from byzmarina.records.members import Change
 from byzmarina.tasks.base import Constants
 from byzmarina.training.cohort import Cohort
-from byzmarina.training.engine import Engine, Result
+from byzmarina.training.engine import Engine
 from byzmarina.training.exchange import Exchange
 from byzmarina.training.replica import Replica, Step
 from byzmarina_server.collector import Collector
@@ -45,7 +45,7 @@ class Remote(Engine):
     async def change(self, change: Change, by: str) -> None:
         await self._operator.change(change, by)
 
-    async def compute(self, work: Callable[[], Result], brief: bool = False) -> Result:
+    async def compute[Result](self, work: Callable[[], Result], brief: bool = False) -> Result:
         return work() if brief else await asyncio.wrap_future(self._thread.submit(work))
 
     def count_bytes(self, slots: Iterable[int] | None = None) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -20,7 +20,6 @@ REQUEST_SECONDS = 10.0
 JOIN_BURST, JOIN_INTERVAL = 10, 0.5
 
 Context = Any
-Request = TypeVar("Request", bound=Message)
 
 _CODES = {
     Reason.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
@@ -91,7 +90,7 @@ class Gate:
             why = f"{key} is {here} on the server, but {there} here"
             await self.refuse(context, request.slot, Reason.WRONG_SETTINGS, why)
 
-    async def request(
+    async def request[Request: Message](
         self, context: Context, slot: int | None, kind: type[Request]
     ) -> tuple[Request, int]:
         """The call's one request, and its size."""

@@ -45,7 +45,7 @@ def decode(choice, message):
     try:
         update, chunk = UPDATE.read(message)
         payload = Assembler().add(chunk, update.vector.remaining, encoding.limit)
-    except (DecodeError, Refusal):
+    except DecodeError, Refusal:
         return False
     form = Form(dimension, encoding.codec.dtype, lambda slot: encoding)
     exchange = Exchange(Call(1), form, Cohort([0], 0), lambda *_: True)

@@ -24,7 +24,7 @@ class Link:
     """The certificate of the CA that signed the server's; None for plaintext, on loopback."""
 
     @classmethod
-    def load(cls, server: str, credentials: Path, name: str = "token") -> "Link":
+    def load(cls, server: str, credentials: Path, name: str = "token") -> Link:
         host, _ = _host_and_port(server)
         token = read_credential(credentials / name).strip()
         if not (token.isascii() and token.decode().isprintable()):

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,6 @@ from byzmarina_worker.worker import COMPUTING, Worker
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 SAVING_SECONDS = 3.0
 """How long a worker with state stays after SIGTERM, for a server that got the signal too."""
@@ -154,7 +153,7 @@ def _answer_all(worker: Worker) -> RunEnded:
             return ended
 
 
-def _start(function: Callable[[], Result]) -> Future[Result]:
+def _start[Result](function: Callable[[], Result]) -> Future[Result]:
     """On a thread that the process need not wait for, which those of a pool are."""
     future: Future[Result] = Future()
 

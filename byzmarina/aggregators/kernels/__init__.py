@@ -10,11 +10,9 @@ Three habits keep them fast and their cache right:
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _jit(function: Any, fastmath: tuple[str, ...], **options: Any) -> Any:
@@ -22,12 +20,12 @@ def _jit(function: Any, fastmath: tuple[str, ...], **options: Any) -> Any:
     return numba.njit(**options)(function)
 
 
-def helper(*fastmath: str) -> Callable[[Function], Function]:
+def helper[Function: Callable[..., Any]](*fastmath: str) -> Callable[[Function], Function]:
     """Compiles a function that only kernels call. `fastmath` names the LLVM flags it allows."""
     return lambda function: _jit(function, fastmath, no_cpython_wrapper=True)
 
 
-def kernel(*fastmath: str) -> Callable[[Function], Function]:
+def kernel[Function: Callable[..., Any]](*fastmath: str) -> Callable[[Function], Function]:
     """Compiles a function at its first call and keeps the code on disk. It releases the GIL."""
 
     def decorate(function: Any) -> Any:

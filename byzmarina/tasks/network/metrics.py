@@ -31,7 +31,7 @@ class Metrics:
         }
         self.need_outputs = any("outputs" in wanted for _, wanted in self._functions.values())
 
-    def compute(self, loss: float, model: nn.Module, gathered: "Gathered") -> dict[str, float]:
+    def compute(self, loss: float, model: nn.Module, gathered: Gathered) -> dict[str, float]:
         """Nothing for a model that has diverged, whose outputs most functions would refuse."""
         if not math.isfinite(loss):
             return {}

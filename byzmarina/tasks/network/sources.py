@@ -91,7 +91,7 @@ class DatasetSource(Source):
     def fingerprint(self) -> str:
         return f"{self.size}/{self._steady_digest(self)}"
 
-    def _steady_digest(self, again: "DatasetSource") -> str:
+    def _steady_digest(self, again: DatasetSource) -> str:
         """Of the fields that come out alike under two seeds: augmentation changes the others."""
         first, second = self._field_digests(1), again._field_digests(2)
         return digest(one for one, other in zip(first, second, strict=False) if one == other)

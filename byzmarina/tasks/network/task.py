@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,8 +36,6 @@ from byzmarina.tasks.network.sources import Source
 from byzmarina.tasks.network.streams import StreamSource
 from byzmarina.tasks.network.targets import flip_for
 from byzmarina.tasks.spec import TorchTask
-
-Result = TypeVar("Result")
 
 LARGE_MODEL = 1 << 22
 """Above this many parameters, memory matters more than the time that saving it costs."""
@@ -229,7 +227,7 @@ class NetworkTask(Task):
         assert isinstance(self._data.train, Source)
         return self._call(self._data.train.labels)
 
-    def _call(self, function: Callable[[], Result], stream: int = 0) -> Result:
+    def _call[Result](self, function: Callable[[], Result], stream: int = 0) -> Result:
         """Runs the task's own code so that every process gets the same from it."""
         with EXCLUSIVE, self._blame:
             seed_everywhere(self._config.seed or 0, stream)

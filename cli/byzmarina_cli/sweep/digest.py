@@ -83,7 +83,7 @@ def _sources(values: list[Any], suffix: str) -> list[Path]:
         elif isinstance(value, str) and (match := _IMPORT_PATH.fullmatch(value)):
             try:
                 module = find_spec(match[1].removesuffix(suffix))
-            except (ImportError, ValueError):
+            except ImportError, ValueError:
                 continue
             if module and module.origin:
                 found.append(Path(module.origin))

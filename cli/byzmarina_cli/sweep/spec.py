@@ -61,7 +61,7 @@ class Layer:
     def keys(self) -> list[str]:
         return [*self.fixed, *self.grid]
 
-    def under(self, later: "Layer") -> "Layer":
+    def under(self, later: Layer) -> Layer:
         grid = {key: values for key, values in self.grid.items() if key not in later.fixed}
         return Layer(self.fixed | later.fixed, grid | later.grid)
 
