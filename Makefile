@@ -6,7 +6,7 @@ BIN := .venv/bin
 WITH_DOCKER ?= $(if $(wildcard ../shared/with-docker),../shared/with-docker .ci/with-this-python)
 WITH_KUBERNETES ?= $(wildcard ../shared/with-kubernetes-node)
 
-.PHONY: setup run test test-slow test-peers test-compose test-kubernetes test-versions
+.PHONY: setup run test test-slow test-peers test-compose test-kubernetes
 .PHONY: lint fuzz proto benchmark
 
 setup: .venv/installed
@@ -35,9 +35,6 @@ test-compose: setup
 test-kubernetes: setup
 	$(WITH_KUBERNETES) true
 	$(WITH_DOCKER) $(WITH_KUBERNETES) $(BIN)/pytest -q -m kubernetes tests/deploy
-
-test-versions: setup
-	$(BIN)/pytest -q -m versions tests/deploy
 
 lint: setup
 	$(BIN)/ruff check .

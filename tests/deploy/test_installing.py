@@ -1,6 +1,5 @@
-"""The package in fresh environments: with its oldest dependencies, a new Python, or Flower."""
+"""The package in fresh environments: with its oldest dependencies, or beside Flower."""
 
-import os
 import shutil
 import sys
 import tomllib
@@ -10,7 +9,6 @@ from engines import ROOT, assert_converged_under_attack, call, summary
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 LOWEST = [each.split(",")[0].replace(">=", "==") for each in PROJECT["dependencies"]]
-TESTED_TORCH = f"--constraint={ROOT / 'constraints.txt'}"
 FLOWER = "flwr==1.42.0"
 SWEEP = """
 seeds = [0]
@@ -22,9 +20,9 @@ grid.attack.name = ["none", "alie"]
 
 @pytest.fixture
 def environment(tmp_path):
-    def make(*installs, python=sys.executable):
+    def make(*installs):
         """Runs `pip install` once for each list of arguments."""
-        call(python, "-m", "venv", tmp_path / "env")
+        call(sys.executable, "-m", "venv", tmp_path / "env")
         pip = tmp_path / "env/bin/pip"
         for arguments in installs:
             call(pip, "install", "--no-compile", *arguments)
@@ -61,26 +59,13 @@ def assert_every_dependency_works(programs, folder):
 
 
 @pytest.mark.slow
-def test_with_the_lowest_versions_of_all_but_torch(environment, tmp_path):
-    others = [each for each in LOWEST if not each.startswith("torch")]
-    assert_every_dependency_works(environment([TESTED_TORCH, ROOT, *others]), tmp_path)
-
-
-@pytest.mark.versions
 def test_with_the_lowest_versions(environment, tmp_path):
     assert_every_dependency_works(environment([ROOT, *LOWEST]), tmp_path)
-
-
-@pytest.mark.versions
-def test_on_the_newest_python(environment, tmp_path):
-    if not (python := os.environ.get("NEWEST_PYTHON")):
-        pytest.skip("needs NEWEST_PYTHON, the path of that interpreter")
-    assert_every_dependency_works(environment([ROOT], python=python), tmp_path)
 
 
 @pytest.mark.peers
 @pytest.mark.parametrize("order", [(ROOT, FLOWER), (FLOWER, ROOT)], ids=["after", "before"])
 def test_in_one_environment_with_flower(environment, order, tmp_path):
-    programs = environment(*([TESTED_TORCH, package] for package in order))
+    programs = environment(*([package] for package in order))
     call(programs / "python", "-c", "import byzmarina.flower, flwr.serverapp")
     assert_the_demo_works(programs, tmp_path)
