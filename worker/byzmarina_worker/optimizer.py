@@ -33,7 +33,13 @@ from byzmarina_worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_SHARED = ("param_groups", "state", "defaults")
+
+def _shared(name: str) -> Any:
+    """An attribute of the wrapped optimizer. A protocol's check would not ask `__getattr__`."""
+    return property(
+        lambda self: getattr(self.optimizer, name),
+        lambda self, value: setattr(self.optimizer, name, value),
+    )
 
 
 class DistributedOptimizer(torch.optim.Optimizer):
@@ -43,6 +49,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
     BYZMARINA_SLOT it only passes its calls on, so the same script still runs alone.
     """
 
+    param_groups, state, defaults = _shared("param_groups"), _shared("state"), _shared("defaults")
+
     def __init__(self, optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
         if not (isinstance(optimizer, torch.optim.Optimizer) and isinstance(model, nn.Module)):
             raise UserError("DistributedOptimizer takes an optimizer, and then its model")
@@ -50,13 +58,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._slot = _Slot(optimizer, model) if os.environ.get("BYZMARINA_SLOT") else None
 
     def __getattr__(self, name: str) -> Any:
-        """The groups, the state and the hooks are the wrapped optimizer's own."""
-        if name in _SHARED or name.startswith("_optimizer_"):
+        """The hooks are the wrapped optimizer's own too."""
+        if name.startswith("_optimizer_"):
             return getattr(self.optimizer, name)
         raise AttributeError(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self.optimizer if name in _SHARED else self, name, value)
 
     @property
     def round(self) -> int:
@@ -183,7 +188,7 @@ class _Slot:
 
     def _at_exit(self) -> None:
         # A script that failed has not finished, and is waited for like any slot that drops out.
-        if os.getpid() == self._process and not hasattr(sys, "last_value"):
+        if os.getpid() == self._process and not hasattr(sys, "last_exc"):
             self.close()
         self._worker.close()
 
