@@ -176,6 +176,7 @@ def test_a_cluster_that_cannot_fit_in_memory_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("change", "holds"), [("", True), ("method.gradient_clip=0", False)])
+@pytest.mark.slow
 def test_clipping_holds_masked_momentum_against_a_constant_vector(
     change, holds, fashion_mnist, tmp_path
 ):

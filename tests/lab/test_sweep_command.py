@@ -190,6 +190,7 @@ def all_gone(folder):
     return eventually(lambda: all(map(gone, map(int, (folder / "pids").read_text().split()))))
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_errors_and_crashes_and_later_resumes_those_runs(tmp_path):
     path, out = faulty_sweep(tmp_path, "raise", "kill", "sound"), tmp_path / "out"
     printed = byzmarina("sweep", path, "--out", out, "--jobs", 2, status=6)

@@ -91,6 +91,7 @@ class TestMeasurement:
         assert not any(secret in seen for secret in secrets)
 
 
+@pytest.mark.slow
 def test_workers_outlive_a_killed_server_and_roll_back_with_it(tmp_path):
     settings = "rounds=1200 method.name=byz-dasha-page attack.name=alie checkpoint.every_rounds=50"
     with Cluster(tmp_path, table(settings)) as cluster:
@@ -114,6 +115,7 @@ def test_workers_outlive_a_killed_server_and_roll_back_with_it(tmp_path):
     assert model_bytes(cluster.out) == model_bytes(tmp_path / "undisturbed")
 
 
+@pytest.mark.slow
 def test_a_model_past_grpcs_message_limit_trains_on_private_files(tmp_path):
     for slot in range(5):
         (tmp_path / f"{slot}.svm").write_text(f"1 {slot + 1}:1 9:2\n2 700000:1\n")

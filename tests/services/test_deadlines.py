@@ -27,6 +27,7 @@ def start(cluster, fault, others=""):
 
 
 @pytest.mark.parametrize("fault", ["die 20 20", "freeze 20 20"])
+@pytest.mark.slow
 def test_a_dead_or_frozen_slot_is_waited_for_once(fault, tmp_path):
     with Cluster(tmp_path, table(FAULTY, "rounds=auto cluster.round_timeout=1")) as cluster:
         start(cluster, fault)
@@ -44,6 +45,7 @@ def test_a_slow_first_round_is_within_the_default_deadline(tmp_path):
     assert model_bytes(cluster.out) == model_bytes(tmp_path / "undisturbed")
 
 
+@pytest.mark.slow
 def test_a_slot_that_is_always_just_in_time_runs_out_of_patience(tmp_path):
     settings = table(FAULTY, "rounds=300 cluster.round_timeout=1 cluster.patience=2")
     with Cluster(tmp_path, settings) as cluster:
@@ -65,6 +67,7 @@ def test_no_pattern_of_delays_beats_the_stated_bound():
 
 
 @pytest.mark.parametrize("fault", ["sleep 20 20 0.6", "drift 20 20"])
+@pytest.mark.slow
 def test_a_lagging_or_drifted_worker_comes_back_with_its_mirror_in_step(fault, tmp_path):
     # DASHA never sends a whole vector again, so under the mean a disagreement would stay.
     method = "method.name=scripted:FaultyDasha compressor.name=rand-k compressor.ratio=0.5"
@@ -143,6 +146,7 @@ def test_below_quorum_the_server_saves_names_the_missing_and_exits(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["momentum", "byz-dasha-page"])
+@pytest.mark.slow
 def test_an_upload_cut_halfway_is_retried_and_counts_once(method, tmp_path):
     (tmp_path / "data").write_text("+1 1:1\n-1 400000:1\n+1 7:1 9:2\n")
     settings = f"task.data={tmp_path / 'data'} rounds=4 method.name={method} method.batch_size=1"

@@ -189,6 +189,7 @@ def test_a_signal_saves_everyone_at_the_round_reached(number, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["byz-vr-marina", "masked-momentum"])
+@pytest.mark.slow
 def test_kill_9_at_random_moments_changes_no_bit(method, tmp_path):
     """KILLS=50 in the environment makes this the full test."""
     rounds, rng = 150 * (KILLS + 2), random.Random(method)

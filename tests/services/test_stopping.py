@@ -59,6 +59,7 @@ def test_signals_at_random_moments_change_no_bit(tmp_path):
     assert model_bytes(cluster.out) == model_bytes(tmp_path / "undisturbed")
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_stopped_in_its_own_code_saves_leaves_and_returns(tmp_path):
     settings = "method.name=scripted:FaultyMomentum cluster.workers=3 cluster.patience=60"
     with Cluster(tmp_path, table(settings)) as cluster:
@@ -95,6 +96,7 @@ def test_a_worker_without_a_server_gives_up_with_a_status_of_its_own(tmp_path):
     assert "no server at" in cluster.log("slot-0")
 
 
+@pytest.mark.slow
 def test_joins_are_answered_during_a_long_evaluation_and_nobody_pays_for_it(tmp_path):
     from raw import Raw
 
