@@ -19,6 +19,8 @@ from byzmarina.settings import load_config
 from byzmarina_cli.api import run
 from byzmarina_cli.sweep import load_results, run_sweep
 
+pytestmark = pytest.mark.xdist_group("sweeps")
+
 STUDY = """
 seeds = [0, 1, 2]
 grid.attack.name = ["alie", "label-flip"]
