@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from functools import wraps
+from itertools import product
 from statistics import median_high
 from time import thread_time
 from typing import Any
@@ -97,9 +98,11 @@ def memory() -> None:
         while wait([running], 0.5).not_done:
             with suppress(psutil.Error):
                 # Each process counts its share of the pages that several have in common.
-                sizes = [child.memory_full_info().pss for child in me.children(True)]
-                if len(sizes) == 7:
-                    peaks |= Counter(server=sizes[1], worker=max(sizes[2:]), all=sum(sizes))
+                sizes = [(c.cmdline(), c.memory_full_info().pss) for c in me.children(True)]
+                peaks |= Counter(all=sum(size for _, size in sizes))
+                for (words, size), role in product(sizes, ("server", "worker")):
+                    if " ".join(words).startswith(f"byzmarina {role}"):
+                        peaks[role] = max(peaks[role], size)
     summary, lines = running.result()
     losses = f"{lines[-1]['objective']:.2f}"
     cells = [f"{peaks[name] / 1e9:.1f}" for name in ("server", "worker", "all")]
