@@ -1,5 +1,8 @@
 """What a user's factory returns."""
 
+# Or `inspect.signature(TorchTask)` would look for torch, which is not imported here.
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,6 +1,7 @@
 """A user's own model, from the function that `task.name` names."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
@@ -51,7 +52,8 @@ def _import_factory(name: str) -> Callable[..., Any]:
 
 
 def _wants_config(factory: Callable[..., Any]) -> bool:
-    first = next(iter(inspect.signature(factory).parameters.values()), None)
+    signature = inspect.signature(factory, annotation_format=Format.FORWARDREF)
+    first = next(iter(signature.parameters.values()), None)
     return first is not None and (first.default is first.empty or first.name == "config")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -108,11 +109,12 @@ def _arguments(name: Any, function: Any) -> tuple[str, ...]:
         raise UserError(f"a metric needs a name, other than {', '.join(_RESERVED)}, not {name!r}")
     if not callable(function):
         raise UserError(f"the metric {name!r} must be a function, but is {function!r:.80}")
+    called = getattr(function, "forward", function)
     try:
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        signature = inspect.signature(called, annotation_format=Format.FORWARDREF)
     except ValueError:
         return ("loss",)
-    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    positional = [p for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names = [parameter.name for parameter in positional if parameter.default is parameter.empty]
     if len(names) == 1:
         return ("model",) if names == ["model"] else ("loss",)
