@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from functools import wraps
 from itertools import product
 from statistics import median_high
-from time import thread_time
+from time import perf_counter, thread_time
 from typing import Any
 from unittest.mock import patch
 
@@ -59,17 +59,25 @@ def make() -> TorchTask:
     return TorchTask(model, train=samples[:10], test=samples[-4:])
 
 
+def clock() -> float:
+    """CPU seconds or, with a GPU, the time of day once it has done all that it was given."""
+    if not torch.cuda.is_available():
+        return thread_time()
+    torch.cuda.synchronize()
+    return perf_counter()
+
+
 def timed(rounds: int, *settings: str) -> dict[str, float]:
-    """The median CPU seconds of a call of each phase, without the phases within it."""
+    """The median seconds of a call of each phase, without the phases within it."""
     calls: dict[str, list[float]] = {name: [] for name in PHASES}
     spent = Counter[str]()
 
     def timing(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
-            began, before = thread_time(), spent.total()
+            began, before = clock(), spent.total()
             result = function(*arguments, **options)
-            calls[name].append(own := thread_time() - began - (spent.total() - before))
+            calls[name].append(own := clock() - began - (spent.total() - before))
             spent[name] += own
             return result
 

@@ -8,16 +8,23 @@ from byzmarina.aggregators.base import Round, StatefulRule, Verdict
 from byzmarina.aggregators.detectors import Detectors, DeviceDetectors, HostDetectors
 from byzmarina.aggregators.frame import Frame
 from byzmarina.aggregators.kernels.distance import UNIT
-from byzmarina.aggregators.reputation import KNEE, NAMED, Peers, Reputation
+from byzmarina.aggregators.reputation import NAMED, Peers, Reputation
 from byzmarina.aggregators.rows import Mix, Rows
 from byzmarina.aggregators.spectral import filtered_weights
 from byzmarina.arrays import Array, Floats, Indices, Mask, State, index, namespace, take
 from byzmarina.errors import UserError
 
+SLACK = 1.25
+"""Rows are clipped at this many times the radius that holds n − f of them.
+
+Without it the f longest are cut in every round, and those are the batches with most to teach.
+"""
 VARIANCE_RATE, FASTEST_VARIANCE_RATE = 0.02, 0.2
 """How much of a round goes into the running variance, if it has every coordinate, and at most."""
 VARIANCE_FLOOR = 0.01
 """Added to each coordinate's variance, of which the mean is about 1."""
+UNCOUNTED = 8.0
+"""Beyond this many thresholds, a slot soon ceases to count in the variance."""
 
 
 class Exposure(NamedTuple):
@@ -100,7 +107,7 @@ def _clipped_mean(rows: Rows, trust: Floats, f: int) -> tuple[Array, Floats | No
     for _ in range(2):
         along = frame.gram @ weights
         distances = np.sqrt(np.maximum(frame.gram.diagonal() - 2 * along + weights @ along, 1e-30))
-        radius = np.sort(distances)[-f - 1]
+        radius = SLACK * np.sort(distances)[-f - 1]
         lengths = np.maximum(distances, radius)
         pulls = trust * radius / lengths / trust.sum()
         weights = pulls + max(1 - pulls.sum(), 0) * weights
@@ -165,7 +172,7 @@ def _observe(
     state["scale"][0] = detectors.scales.max()
     rate = max(min(VARIANCE_RATE / share, FASTEST_VARIANCE_RATE), 1 / max(state["passes"][0], 1))
     # A site with features of its own would stand out the more, the less it counted in the variance.
-    counts = np.minimum(KNEE / reputation.excess(peers)[detectors.slots], 1) ** 9
+    counts = np.minimum(UNCOUNTED / reputation.excess(peers)[detectors.slots], 1) ** 9
     responses, gram, sketches = detectors.respond(
         counts / counts.sum(), float(rate), VARIANCE_FLOOR, int(state["secret"][0])
     )

@@ -11,21 +11,22 @@ MARGIN = 1.15
 """A threshold is this many times the (f+1)-th highest figure."""
 LEAST_FIGURE = 0.5
 """Or this many times this, so that slots which are all alike are not ranked by their noise."""
-NAMED, LEAST_NAMED = 2.75, 4.0
+NAMED, LEAST_NAMED = 2.75, 7.0
 """A slot becomes a suspect at this many thresholds, if its score has also reached the second.
 
 By choosing their responses, attackers can about double one honest score against the others.
+From here on trust falls steeply, since a hundredth of a slot's weight can teach a backdoor.
 The first rounds' scores are all small, and their ratios are mostly chance.
-"""
-KNEE = 8.0
-"""Trust falls as 1/score, and steeply from this many thresholds on.
-
-Any sooner, an unusual honest site would go unfitted, stand out more, and so be lost altogether.
 """
 SCORE_RATE, NOISE_RATE = 0.03, 0.05
 """How much of a round goes into the running means of a detector's responses and of its noise."""
 PARDON, SUSPECTS_PARDON = 0.999, 0.9999
 """Scores, and a suspect's guilt, fall by at most these factors a round: a pause clears nothing."""
+SETTLING = 3
+"""Over this many passes after the first, responses come to count in full.
+
+Sites differ most at the untrained model, and a threshold from then would be remembered for long.
+"""
 FURTHEST = 16.0
 """One round counts for at most this many thresholds, since honest responses have heavy tails."""
 FADINGS = np.array([0.2, 0.03])
@@ -84,7 +85,7 @@ class Reputation:
         persistence = self._state["persistence"]
         persistence = (persistence / peers.threshold(persistence)).max(axis=(1, 2))
         restraint = 1 / np.maximum((energy / peers.threshold(energy)) ** 2, persistence).clip(min=1)
-        trust: Floats = np.minimum((KNEE / np.maximum(excess, KNEE)) ** 8 / excess, restraint)
+        trust: Floats = np.minimum((NAMED / np.maximum(excess, NAMED)) ** 8 / excess, restraint)
         return trust
 
     def pardon(self, slots: Indices) -> None:
@@ -132,6 +133,7 @@ class Reputation:
         standing = responses / (np.maximum(noise, spread) + 1e-12)[:, None]
         # One round far against a detector must not buy many rounds along it.
         standing = standing.clip(-max(threshold, 3), FURTHEST * max(threshold, 1))
+        standing *= np.clip((state["passes"][0] - 1) / SETTLING, 0, 1)
         state["standing"][pairs] += SCORE_RATE * (standing - state["standing"][pairs])
 
         # Pushes that agree add up, so k slots with one bias each score √k times as much.

@@ -129,7 +129,11 @@ def test_persistence_is_that_of_the_whole_rows_although_they_are_sketched(blocks
     # A sum that fades by r a pass holds 1/2r of the noise's energy, and 1/r² of a bias's.
     fading = -np.log(1 - 0.03)
     np.testing.assert_allclose(state["persistence"][:9], 1, atol=0.2)
-    assert state["persistence"][9, :, 1] == pytest.approx(1 + 0.8 * bias**2 * 2 / fading, rel=0.15)
+    pushed = bias**2 * 2 / fading * np.expm1(-100 * fading) ** 2
+    # The slot's share of the centre falls from a tenth to nothing, and its deviation grows so.
+    at_full_weight, without_weight = 1 + 0.9 * pushed, (10 / 9 + pushed) / (8 / 9)
+    assert at_full_weight < state["persistence"][9, :, 1].min()
+    assert state["persistence"][9, :, 1].max() < without_weight
 
 
 def test_the_sketches_secret_is_drawn_unless_a_seed_is_given():
@@ -145,6 +149,34 @@ def test_a_suspect_stays_one_long_after_it_has_stopped():
         defence(rows)
     assert defence.suspects == (8, 9)
     assert defence.weights[8:].max() < 0.06
+
+
+def test_a_slot_far_beyond_the_mark_keeps_no_weight_to_teach_with():
+    rng, defence = np.random.default_rng(1), Aggregator(byzantine=2)
+    biases = 0.15 * rng.normal(size=(10, 500))
+    for rows in rounds(100, 0.7):
+        defence(rows + biases)
+    excess = defence.scores[8:] / defence.scores[:8].max()
+    assert (excess > 4).all() and (excess < 8).all()
+    assert defence.weights[8:].max() < 1e-4
+
+
+def test_rows_of_about_one_length_are_not_clipped_but_a_long_one_is():
+    rows = next(rounds(1, d=200))
+    np.testing.assert_allclose(Aggregator(byzantine=2)(rows), rows.mean(axis=0), atol=1e-12)
+    rows[0] *= 10
+    (defence := Aggregator(byzantine=2))(rows)
+    assert defence.weights[0] == pytest.approx(0.0125, rel=0.2)
+
+
+def test_a_push_counts_in_full_only_once_the_first_passes_are_over():
+    def score_of_three_pushes(after):
+        defence = Aggregator(byzantine=2)
+        for rows in [*rounds(after), *rounds(3, 1.0, seed=1)]:
+            defence(rows)
+        return defence.scores[8:].mean()
+
+    assert 0.3 < score_of_three_pushes(after=0) / score_of_three_pushes(after=4) < 0.7
 
 
 def test_known_attackers_have_no_weight_even_in_a_sample_that_they_fill():
