@@ -7,7 +7,7 @@ import numpy as np
 from byzmarina.aggregators import Pipeline, Round
 from byzmarina.aggregators.recognition import Recognition, exposure
 from byzmarina.arrays import Floats, State
-from byzmarina.attacks import Detectors
+from byzmarina.exposure import Exposure
 from byzmarina.methods import Call, Method
 from byzmarina.training.feed import Feed
 
@@ -43,11 +43,10 @@ class Shadow:
         if self._pipeline.admits(len(rows), current.byzantine, current.slots):
             self._pipeline.defend(rows, current, self._state)
 
-    def detectors(self, call: Call) -> Detectors | None:
+    def detectors(self, call: Call) -> Exposure | None:
         """Those of `recognition`, once it has any. A slot that it has not seen has zeros."""
         recognises = isinstance(self._pipeline.rule, Recognition)
-        seen = exposure(self._state, self._method.support(call)) if recognises else None
-        return Detectors(*seen) if seen else None
+        return exposure(self._state, self._method.support(call)) if recognises else None
 
     def state(self) -> State:
         return deepcopy(self._state)

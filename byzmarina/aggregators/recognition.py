@@ -1,6 +1,5 @@
 """The rule that remembers each slot, and lowers the weight of those that keep pushing one way."""
 
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from byzmarina.aggregators.rows import Mix, Rows
 from byzmarina.aggregators.spectral import filtered_weights
 from byzmarina.arrays import Array, Floats, Indices, Mask, State, index, namespace, take
 from byzmarina.errors import UserError
+from byzmarina.exposure import Exposure
 
 SLACK = 1.25
 """Rows are clipped at this many times the radius that holds n − f of them.
@@ -25,17 +25,6 @@ VARIANCE_FLOOR = 0.01
 """Added to each coordinate's variance, of which the mean is about 1."""
 UNCOUNTED = 8.0
 """Beyond this many thresholds, a slot soon ceases to count in the variance."""
-
-
-class Exposure(NamedTuple):
-    """What attackers that could read the server's memory would know. See `attacks.Detectors`."""
-
-    directions: Floats
-    spreads: Floats
-    scores: Floats
-    threshold: float
-    deviations: Floats
-    energies: Floats
 
 
 class Recognition(StatefulRule):

@@ -1,6 +1,6 @@
 """Attacks: plain functions for any array, and the `Attack` classes that the engines run."""
 
-from byzmarina.attacks.base import Attack, Detectors, Kind, View
+from byzmarina.attacks.base import Attack, Kind, View
 from byzmarina.attacks.catalogue import ATTACKS, make_attack
 from byzmarina.attacks.vectors import (
     alie,
@@ -20,7 +20,6 @@ from byzmarina.attacks.vectors import (
 __all__ = [
     "ATTACKS",
     "Attack",
-    "Detectors",
     "Kind",
     "View",
     "alie",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,25 +10,9 @@ from numpy.typing import DTypeLike, NDArray
 from byzmarina.arrays import Floats, Indices
 from byzmarina.config import AttackConfig
 from byzmarina.errors import UserError
+from byzmarina.exposure import Exposure
 
 Kind = Literal["crafted", "blind", "negated", "relabelled", "silent", "truncated"]
-
-
-class Detectors(NamedTuple):
-    """What `recognition` has learned of every slot, on the coordinates of one round."""
-
-    directions: Floats
-    """A row for each slot. Its inner product with a vector is the detector's response."""
-    spreads: Floats
-    """How far the other slots' responses to each detector usually lie from their median."""
-    scores: Floats
-    """A running mean of each slot's own response, above that median and in those units."""
-    threshold: float
-    """The score at which a slot begins to lose weight."""
-    deviations: Floats
-    """Up to a common factor, what each coordinate is divided by to whiten a row."""
-    energies: Floats
-    """A running mean of each slot's squared whitened length. An honest slot's is about 1."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +42,7 @@ class View:
     """For an attack that sets `data`, a row for each attacker: what it would send if honest."""
     run_seed: int = 0
     """The same for all attackers in all rounds."""
-    detectors: Callable[[], Detectors | None] = lambda: None
+    detectors: Callable[[], Exposure | None] = lambda: None
     """The defence's detectors before this round; None if it has none."""
 
     @property

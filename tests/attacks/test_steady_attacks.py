@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from byzmarina.attacks import Detectors, View, make_attack
+from byzmarina.attacks import View, make_attack
 from byzmarina.config import AttackConfig
+from byzmarina.exposure import Exposure
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -20,7 +21,7 @@ VIEW = View(
 )
 SCORES = np.full(7, 1.9)
 DEVIATIONS = np.linspace(0.5, 2, 400)
-DETECTORS = Detectors(
+DETECTORS = Exposure(
     RNG.normal(size=(7, 400)) + 1, np.arange(1.0, 8), SCORES, 2.0, DEVIATIONS, np.ones(7)
 )
 WATCHED = replace(VIEW, detectors=lambda: DETECTORS)
