@@ -1,6 +1,5 @@
 """The rule that remembers each slot, and lowers the weight of those that keep pushing one way."""
 
-
 import numpy as np
 
 from byzmarina.aggregators.base import Round, StatefulRule, Verdict

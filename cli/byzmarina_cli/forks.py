@@ -6,23 +6,18 @@ fork itself, since it may be a user's program with threads or a GPU, and multipr
 server would run that program again in each child.
 """
 
-import gc
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle, send_handle
-
-from setproctitle import setproctitle
+from multiprocessing.reduction import send_handle
 
 from byzmarina.errors import MachineError
 
-POLL_SECONDS = 0.02
+PARENT = "byzmarina_cli.fork_parent"
 
 
 class Child:
@@ -53,7 +48,7 @@ class Forks:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
         try:
             self._parent = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *modules],
+                [sys.executable, "-P", "-m", PARENT, str(theirs.fileno()), *modules],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), kept],
                 env=environment,
@@ -96,51 +91,3 @@ class Forks:
             return int(pid)
         self._children[pid].returncode = returncode
         return None
-
-
-def _fork_on_request(launcher: Connection) -> list[str]:
-    """Returns only in a child, with its arguments."""
-    living: set[int] = set()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            if launcher.poll(POLL_SECONDS):
-                arguments, standard_input = launcher.recv(), recv_handle(launcher)
-                if not (pid := os.fork()):
-                    os.dup2(standard_input, 0)
-                    os.close(standard_input)
-                    return list(arguments)
-                os.close(standard_input)
-                living.add(pid)
-                launcher.send((pid, None))
-            while living and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                living.discard(ended[0])
-                launcher.send((ended[0], os.waitstatus_to_exitcode(ended[1])))
-    # The launcher is gone, even if by kill -9, and nobody else would end its children.
-    for pid in living:
-        os.kill(pid, signal.SIGKILL)
-    for pid in living:
-        os.waitpid(pid, 0)
-    os._exit(0)
-
-
-def _become_a_child() -> None:
-    descriptor, *modules = sys.argv[1:]
-    # Elsewhere, the system's own libraries do not survive a fork.
-    for name in modules if sys.platform == "linux" else []:
-        import_module(name)
-    # Or each child's collector would write to, and so copy, the pages of all those objects.
-    gc.freeze()
-    with Connection(int(descriptor)) as launcher:
-        sys.argv[1:] = _fork_on_request(launcher)
-    setproctitle(" ".join(["byzmarina", *sys.argv[1:]]))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-    # Python reseeds its own generator after a fork, and a network's task seeds torch's.
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed()
-
-
-if __name__ == "__main__":
-    from byzmarina_cli.main import main
-
-    _become_a_child()
-    main()

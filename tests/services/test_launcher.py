@@ -234,3 +234,24 @@ def test_children_draw_random_numbers_of_their_own(tmp_path):
     )
     train(tmp_path / "run", f"code={tmp_path} method.name=drawing:Sgd rounds=1", engine="grpc")
     assert len(list(tmp_path.glob("*.drawn"))) >= 2 * 6
+
+
+def test_what_the_users_code_leaves_for_the_exit_is_done_in_every_child(tmp_path):
+    (tmp_path / "untidy.py").write_text(
+        "import atexit, os, pathlib, tempfile\n"
+        "from byzmarina.methods.sgd import Sgd\n"
+        "own = pathlib.Path(__file__).with_name(str(os.getpid()))\n"
+        "scratch = tempfile.TemporaryDirectory('.scratch', dir=own.parent)\n"
+        "log = own.with_suffix('.log').open('w')\n"
+        "log.write('begun')\n"
+        "atexit.register(log.write, ' and ended')\n"
+    )
+    result = command(
+        "run",
+        f"--out={tmp_path}/run",
+        *(f"--set={each}" for each in (f"code={tmp_path}", "method.name=untidy:Sgd", "rounds=1")),
+    )
+    assert result.returncode == 0
+    logs = [log.read_text() for log in tmp_path.glob("*.log")]
+    assert len(logs) >= 6 and set(logs) == {"begun and ended"}
+    assert not list(tmp_path.glob("*.scratch"))
