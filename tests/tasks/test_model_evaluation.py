@@ -220,7 +220,17 @@ def test_offsets_are_the_log_of_own_over_common_frequencies():
     assert label_offsets(common[::10], common, 4) == pytest.approx(0, abs=1e-12)
     own = np.repeat([0, 1], [4500, 500])
     found = label_offsets(own, common, 4)
-    assert found == pytest.approx([0, math.log(0.1 / 0.09), 0, math.log(4 / 5004)], abs=1e-3)
+    # Two of its samples have one label with chance 0.82, and the square of that is mixed in.
+    common_share = 0.82**2
+    expected = [1, common_share + (1 - common_share) * 0.1 / 0.09, 1, common_share]
+    assert np.exp(found) == pytest.approx(expected)
+
+
+def test_offsets_are_whole_for_a_worker_with_many_classes_and_nothing_for_one_with_one():
+    common = np.arange(10_000) % 100
+    found = label_offsets(common[common < 50], common, 100)
+    assert np.exp(found[[0, 99]]) == pytest.approx([101 / 51, 1 / 51])
+    assert not label_offsets(common[common == 7], common, 100).any()
 
 
 def offset_gradients(model, loss, train, partition="by-label"):
@@ -229,6 +239,8 @@ def offset_gradients(model, loss, train, partition="by-label"):
         task = task_of(
             lambda: TorchTask(seeded(model), loss, train),
             task={"partition": partition},
+            # So that the first slot has more than one class, and with them offsets.
+            cluster={"workers": 2},
             method={"label_offsets": switch},
         )
         objective, x = task.objective(0), task.initial()
@@ -242,9 +254,10 @@ def offset_gradients(model, loss, train, partition="by-label"):
 )
 def test_offsets_shift_the_training_loss_alone(loss):
     inputs = torch.ones(90, 4)
-    _, found = offset_gradients(lambda: nn.Linear(4, 3), loss, (inputs, CLASSES))
-    model, own = seeded(lambda: nn.Linear(4, 3)), torch.zeros(18, dtype=torch.long)
-    logits = model(inputs[:18]) + torch.tensor(label_offsets(own.numpy(), CLASSES.numpy(), 3))
+    plain, found = offset_gradients(lambda: nn.Linear(4, 3), loss, (inputs, CLASSES))
+    assert plain != found
+    model, own = seeded(lambda: nn.Linear(4, 3)), CLASSES.sort().values[:45]
+    logits = model(inputs[:45]) + torch.tensor(label_offsets(own.numpy(), CLASSES.numpy(), 3))
     np.testing.assert_allclose(found, plain_gradient(model, cross_entropy(logits, own)), atol=1e-6)
 
 
