@@ -6,7 +6,7 @@ from byzmarina.aggregators.base import Round, StatefulRule, Verdict
 from byzmarina.aggregators.detectors import Detectors, DeviceDetectors, HostDetectors
 from byzmarina.aggregators.frame import Frame
 from byzmarina.aggregators.kernels.distance import UNIT
-from byzmarina.aggregators.reputation import NAMED, Peers, Reputation
+from byzmarina.aggregators.reputation import LATEST_KNEE, NAMED, Peers, Reputation
 from byzmarina.aggregators.rows import Mix, Rows
 from byzmarina.aggregators.spectral import filtered_weights
 from byzmarina.arrays import Array, Floats, Indices, Mask, State, index, namespace, take
@@ -22,8 +22,6 @@ VARIANCE_RATE, FASTEST_VARIANCE_RATE = 0.02, 0.2
 """How much of a round goes into the running variance, if it has every coordinate, and at most."""
 VARIANCE_FLOOR = 0.01
 """Added to each coordinate's variance, of which the mean is about 1."""
-UNCOUNTED = 8.0
-"""Beyond this many thresholds, a slot soon ceases to count in the variance."""
 
 
 class Recognition(StatefulRule):
@@ -160,7 +158,7 @@ def _observe(
     state["scale"][0] = detectors.scales.max()
     rate = max(min(VARIANCE_RATE / share, FASTEST_VARIANCE_RATE), 1 / max(state["passes"][0], 1))
     # A site with features of its own would stand out the more, the less it counted in the variance.
-    counts = np.minimum(UNCOUNTED / reputation.excess(peers)[detectors.slots], 1) ** 9
+    counts = np.minimum(LATEST_KNEE / reputation.excess(peers)[detectors.slots], 1) ** 9
     responses, gram, sketches = detectors.respond(
         counts / counts.sum(), float(rate), VARIANCE_FLOOR, int(state["secret"][0])
     )

@@ -15,8 +15,13 @@ NAMED, LEAST_NAMED = 2.75, 7.0
 """A slot becomes a suspect at this many thresholds, if its score has also reached the second.
 
 By choosing their responses, attackers can about double one honest score against the others.
-From here on trust falls steeply, since a hundredth of a slot's weight can teach a backdoor.
 The first rounds' scores are all small, and their ratios are mostly chance.
+"""
+LATEST_KNEE, KNEE_SHARE = 8.0, 1 / 3
+"""Trust falls as 1/score, and steeply from a knee: this share of the threshold, in thresholds.
+
+It is at least `NAMED`, and early because a hundredth of a slot's weight can teach a backdoor. But
+where sites differ much, an honest one would then go unfitted, stand out more, and so be lost.
 """
 SCORE_RATE, NOISE_RATE = 0.03, 0.05
 """How much of a round goes into the running means of a detector's responses and of its noise."""
@@ -85,7 +90,8 @@ class Reputation:
         persistence = self._state["persistence"]
         persistence = (persistence / peers.threshold(persistence)).max(axis=(1, 2))
         restraint = 1 / np.maximum((energy / peers.threshold(energy)) ** 2, persistence).clip(min=1)
-        trust: Floats = np.minimum((NAMED / np.maximum(excess, NAMED)) ** 8 / excess, restraint)
+        knee = np.clip(KNEE_SHARE * peers.threshold(self._state["scores"]), NAMED, LATEST_KNEE)
+        trust: Floats = np.minimum((knee / np.maximum(excess, knee)) ** 8 / excess, restraint)
         return trust
 
     def pardon(self, slots: Indices) -> None:

@@ -11,6 +11,7 @@ from byzmarina import aggregators
 from byzmarina.aggregators import Pipeline, Round, detectors
 from byzmarina.aggregators.device import DeviceRows
 from byzmarina.aggregators.recognition import exposure
+from byzmarina.aggregators.reputation import Peers, Reputation
 from byzmarina.config import AggregatorConfig
 
 Aggregator = partial(aggregators.Aggregator, seed=0)
@@ -159,6 +160,15 @@ def test_a_slot_far_beyond_the_mark_keeps_no_weight_to_teach_with():
     excess = defence.scores[8:] / defence.scores[:8].max()
     assert (excess > 4).all() and (excess < 8).all()
     assert defence.weights[8:].max() < 1e-4
+
+
+@pytest.mark.parametrize(("usual", "is_cut_off"), [(3.0, True), (30.0, False)])
+def test_the_more_sites_differ_the_later_a_slot_is_cut_off(usual, is_cut_off):
+    reputation = Reputation(state := {}, 10)
+    state["scores"][:] = [usual] * 9 + [6 * 1.15 * usual]
+    trust = reputation.trust(Peers(np.arange(10), 2))
+    assert (trust[:9] == 1).all()
+    assert trust[9] < 1e-3 if is_cut_off else trust[9] == pytest.approx(1 / 6)
 
 
 def test_rows_of_about_one_length_are_not_clipped_but_a_long_one_is():
