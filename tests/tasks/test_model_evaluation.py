@@ -220,8 +220,8 @@ def test_offsets_are_the_log_of_own_over_common_frequencies():
     assert label_offsets(common[::10], common, 4) == pytest.approx(0, abs=1e-12)
     own = np.repeat([0, 1], [4500, 500])
     found = label_offsets(own, common, 4)
-    # Two of its samples have one label with chance 0.82, and the square of that is mixed in.
-    common_share = 0.82**2
+    # Two of its samples have one label with chance 0.82, and its fourth power is mixed in.
+    common_share = 0.82**4
     expected = [1, common_share + (1 - common_share) * 0.1 / 0.09, 1, common_share]
     assert np.exp(found) == pytest.approx(expected)
 

@@ -17,6 +17,6 @@ def label_offsets(own: Indices, everyones: Indices, classes: int) -> Floats:
     common = np.bincount(everyones, minlength=classes) / len(everyones)
     relative = np.divide(frequencies, common, out=np.ones(classes), where=common > 0)
     chance_of_one_label = float(frequencies @ frequencies)
-    share = max(classes / (len(own) + classes), chance_of_one_label**2)
+    share = max(classes / (len(own) + classes), chance_of_one_label**4)
     offsets: Floats = np.log(share + (1 - share) * relative)
     return offsets
