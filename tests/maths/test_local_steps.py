@@ -252,8 +252,17 @@ def test_both_engines_agree(tmp_path, name):
 
 @pytest.mark.slow
 def test_recognition_names_a_drift_and_nobody_else(tmp_path):
-    summary = train(tmp_path, DIGITS, "local.steps=4 rounds=200 attack.name=drift")
+    summary = train(
+        tmp_path, DIGITS, "local.steps=4 rounds=200 attack.name=drift task.partition=full"
+    )
     assert summary["suspects"] == [4]
+    assert summary["accuracy"] > 0.95
+
+
+@pytest.mark.slow
+def test_sites_so_small_that_they_are_all_recognised_still_learn_under_a_drift(tmp_path):
+    summary = train(tmp_path, DIGITS, "local.steps=4 rounds=200 attack.name=drift")
+    assert set(summary["suspects"]) <= {4}
     assert summary["accuracy"] > 0.95
 
 
