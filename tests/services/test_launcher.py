@@ -29,9 +29,13 @@ def group_members(leader):
 
 
 def child(launcher, *words):
+    def has_words(process):
+        # psutil splits a title into words only if it is longer than the command that it replaced.
+        with suppress(psutil.Error):
+            return set(words) <= set(" ".join(process.cmdline()).split())
+
     def find():
-        members = group_members(launcher.pid)
-        return [process for process in members if set(words) <= set(process.cmdline())]
+        return list(filter(has_words, group_members(launcher.pid)))
 
     wait_until(find)
     return find()[0]
