@@ -6,6 +6,9 @@ BIN := .venv/bin
 WITH_DOCKER ?= $(if $(wildcard ../shared/with-docker),../shared/with-docker .ci/with-this-python)
 WITH_KUBERNETES ?= $(wildcard ../shared/with-kubernetes-node)
 
+# Or each of the processes that the tests start would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup run test test-slow test-peers test-compose test-kubernetes
 .PHONY: lint fuzz proto benchmark
 
@@ -23,7 +26,7 @@ test: setup
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 test-slow: setup
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
 
 test-peers: setup
 	$(BIN)/pytest -q -m peers

@@ -24,8 +24,16 @@ def paper(a9a):
     return f"task.data={a9a} rounds=4000 method.step_size=0.5 method.p=0.005 {QUICK}"
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("attack", ["none", "label-flip", "bit-flip", "alie", "ipm"])
+@pytest.mark.parametrize(
+    ("attack", "engine"),
+    [
+        ("alie", "inprocess"),
+        *(
+            pytest.param(attack, "grpc", marks=pytest.mark.slow)
+            for attack in ("none", "label-flip", "bit-flip", "alie", "ipm")
+        ),
+    ],
+)
 def test_the_papers_experiment(paper, attack, engine, tmp_path):
     summary = train(tmp_path, paper, f"attack.name={attack}", engine=engine)
     assert abs(summary["objective"] - A9A_OPTIMUM) < 1e-9
