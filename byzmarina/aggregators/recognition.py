@@ -6,7 +6,7 @@ from byzmarina.aggregators.base import Round, StatefulRule, Verdict
 from byzmarina.aggregators.detectors import Detectors, DeviceDetectors, HostDetectors
 from byzmarina.aggregators.frame import Frame
 from byzmarina.aggregators.kernels.distance import UNIT
-from byzmarina.aggregators.reputation import LATEST_KNEE, NAMED, Peers, Reputation
+from byzmarina.aggregators.reputation import LATEST_KNEE, NAMED, Peers, Reputation, leeway
 from byzmarina.aggregators.rows import Mix, Rows
 from byzmarina.aggregators.spectral import filtered_weights
 from byzmarina.arrays import Array, Floats, Indices, Mask, State, index, namespace, take
@@ -17,6 +17,11 @@ SLACK = 1.25
 """Rows are clipped at this many times the radius that holds n − f of them.
 
 Without it the f longest are cut in every round, and those are the batches with most to teach.
+"""
+TIGHTENING = 8.0, 12.0
+"""Between these thresholds of the scores, the radius shrinks to the one that holds half the rows.
+
+Where sites differ much, a few honest rows are far the longest, and f as long would outweigh all.
 """
 VARIANCE_RATE, FASTEST_VARIANCE_RATE = 0.02, 0.2
 """How much of a round goes into the running variance, if it has every coordinate, and at most."""
@@ -49,7 +54,8 @@ class Recognition(StatefulRule):
                 rows = rows.mixed(Mix.means(np.flatnonzero(kept)[:, None]))
 
         if len(slots):
-            aggregate, lengths = _clipped_mean(rows, reputation.trust(peers)[slots], f)
+            tightness = float(np.interp(reputation.threshold(peers), TIGHTENING, (0, 1)))
+            aggregate, lengths = _clipped_mean(rows, reputation.trust(peers)[slots], f, tightness)
         else:
             aggregate, lengths = rows.weighted_sum(np.zeros(rows.count)), None
         if not learn:
@@ -76,14 +82,17 @@ def exposure(state: State, coordinates: Mask) -> Exposure | None:
         float(state["threshold"][0]),
         deviations,
         state["energy"].copy(),
+        leeway(float(state["threshold"][0])),
     )
 
 
-def _clipped_mean(rows: Rows, trust: Floats, f: int) -> tuple[Array, Floats | None]:
+def _clipped_mean(
+    rows: Rows, trust: Floats, f: int, tightness: float
+) -> tuple[Array, Floats | None]:
     """Two steps of centered clipping from CAF's centre, with each row weighted by its trust.
 
-    Also returns each row's distance from the centre, or the clipping radius if that is more; but
-    None if most rows are equal.
+    Also returns each row's distance from the centre, or the untightened radius if that is more;
+    but None if most rows are equal.
     """
     frame = Frame(rows, rows.count - f)
     if not frame.spread:
@@ -93,12 +102,13 @@ def _clipped_mean(rows: Rows, trust: Floats, f: int) -> tuple[Array, Floats | No
     for _ in range(2):
         along = frame.gram @ weights
         distances = np.sqrt(np.maximum(frame.gram.diagonal() - 2 * along + weights @ along, 1e-30))
-        radius = SLACK * np.sort(distances)[-f - 1]
-        lengths = np.maximum(distances, radius)
-        pulls = trust * radius / lengths / trust.sum()
+        radius = widest = SLACK * np.sort(distances)[-f - 1]
+        if tightness and f:
+            radius *= (np.median(distances) / widest) ** tightness
+        pulls = trust * radius / np.maximum(distances, radius) / trust.sum()
         weights = pulls + max(1 - pulls.sum(), 0) * weights
     weights *= trust
-    return frame.point(weights / weights.sum()), frame.true_lengths(lengths)
+    return frame.point(weights / weights.sum()), frame.true_lengths(distances.clip(widest))
 
 
 def _make_room(state: State, current: Round, like: Array) -> None:

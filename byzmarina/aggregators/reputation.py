@@ -41,6 +41,12 @@ MOST_PERSISTENT = 0.25
 
 Sites that suffer from an attack come that far too, and must keep the weight to push back.
 """
+UNLIKE, MOST_LEEWAY = 10.0, 3.0
+"""Past this threshold of the scores, the limits of energy and persistence grow, up to this factor.
+
+Where sites differ that much, one that loses weight goes unfitted. Its rows then grow longer and
+steadier, and it would lose more.
+"""
 
 BY_SLOT = ("rounds", "noise", "signal", "scores", "alone", "guilt", "energy")
 
@@ -74,10 +80,14 @@ class Reputation:
     def suspects(self) -> tuple[int, ...]:
         return tuple(np.flatnonzero(self._state["guilt"] > 1).tolist())
 
+    def threshold(self, peers: Peers) -> float:
+        """Of the scores. It tells how much the sites differ."""
+        return float(peers.threshold(self._state["scores"]))
+
     def excess(self, peers: Peers) -> Floats:
         """Each slot's score in thresholds, or its guilt if that is more, and at least 1."""
-        scores = self._state["scores"]
-        excess: Floats = np.maximum(scores / peers.threshold(scores), self._state["guilt"])
+        state = self._state
+        excess: Floats = np.maximum(state["scores"] / self.threshold(peers), state["guilt"])
         return excess.clip(min=1)
 
     def trust(self, peers: Peers) -> Floats:
@@ -86,11 +96,13 @@ class Reputation:
         A slot's noise enters its detector, so sending the opposite later hides a push, and the
         more noise, the larger the push. Hence rows of unusual whitened energy count less too.
         """
-        excess, energy = self.excess(peers), self._state["energy"]
-        persistence = self._state["persistence"]
-        persistence = (persistence / peers.threshold(persistence)).max(axis=(1, 2))
-        restraint = 1 / np.maximum((energy / peers.threshold(energy)) ** 2, persistence).clip(min=1)
-        knee = np.clip(KNEE_SHARE * peers.threshold(self._state["scores"]), NAMED, LATEST_KNEE)
+        excess, threshold = self.excess(peers), self.threshold(peers)
+        energy, persistence = (
+            figures / (leeway(threshold) * peers.threshold(figures))
+            for figures in (self._state["energy"], self._state["persistence"])
+        )
+        restraint = 1 / np.maximum(energy**2, persistence.max(axis=(1, 2))).clip(min=1)
+        knee = np.clip(KNEE_SHARE * threshold, NAMED, LATEST_KNEE)
         trust: Floats = np.minimum((knee / np.maximum(excess, knee)) ** 8 / excess, restraint)
         return trust
 
@@ -148,7 +160,7 @@ class Reputation:
         self.pardon(slots)
         state["scores"][slots] = np.maximum(together, state["scores"][slots])
         state["alone"][slots] = alone = np.maximum(own, state["alone"][slots])
-        state["threshold"][0] = peers.threshold(state["scores"])
+        state["threshold"][0] = self.threshold(peers)
         # Others can raise a slot's score by copying it, so it is named only for its own part.
         excess = alone / peers.threshold(state["alone"])
         # If f others are trusted still less, they may be framing it.
@@ -156,6 +168,11 @@ class Reputation:
         least = trust[slots] < np.sort(trust[peers.slots])[peers.byzantine]
         guilt = np.where((excess > NAMED) & (alone > LEAST_NAMED) & least, NAMED, 0)
         state["guilt"][slots] = np.maximum(guilt, state["guilt"][slots])
+
+
+def leeway(threshold: float) -> float:
+    """The factor on the limits of energy and persistence, at this threshold of the scores."""
+    return min(max(threshold / UNLIKE, 1.0), MOST_LEEWAY)
 
 
 def _with_room(figures: Floats, workers: int, axes: int = 1) -> Floats:

@@ -90,7 +90,8 @@ class Decoy(Drift):
         mean, deviations = view.honest.mean(axis=0), detectors.deviations
         longest = 1.1 * np.linalg.norm((view.honest - mean) / deviations, axis=1).max()
         # Quantising lengthens a row, so it backs off steeply once the defence finds it too long.
-        longest /= detectors.energies[view.attackers].max(initial=1) ** 5
+        excess = (detectors.energies[view.attackers] / detectors.leeway).max(initial=1)
+        longest *= detectors.leeway**0.5 / excess**5
         draws = generator(view.seed).random(view.size, np.float32) - 0.5
         noise = longest * deviations * unit(np.sign(draws) * (abs(draws) < self.SHARE / 2))
         # Quantising this noise makes the score waver, and the defence remembers its peaks.

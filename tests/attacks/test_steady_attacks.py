@@ -153,14 +153,16 @@ def test_the_reversal_opposes_the_running_mean_of_the_honest_rows():
     np.testing.assert_allclose(np.broadcast_to(attack.craft(later), (2, 400))[1], expected)
 
 
-def test_the_decoys_cancel_and_keep_to_an_honest_length():
-    lenient = replace(VIEW, detectors=lambda: DETECTORS._replace(threshold=1e6))
+@pytest.mark.parametrize("leeway", [1, 3])
+def test_the_decoys_cancel_and_keep_to_the_length_allowed(leeway):
+    seen = DETECTORS._replace(threshold=1e6, energies=np.full(7, leeway), leeway=leeway)
+    lenient = replace(VIEW, detectors=lambda: seen)
     offsets = rows("decoy", lenient, strength=0.3) - MEAN
     np.testing.assert_allclose(offsets.mean(axis=0), offsets.mean(), rtol=0.3)
     assert offsets.mean() > 0.25 * RADIUS * ONES[0]
     longest = np.linalg.norm((HONEST - MEAN) / DEVIATIONS, axis=1).max()
     np.testing.assert_allclose(
-        np.linalg.norm(offsets / DEVIATIONS, axis=1), 1.1 * longest, rtol=0.05
+        np.linalg.norm(offsets / DEVIATIONS, axis=1), 1.1 * leeway**0.5 * longest, rtol=0.05
     )
 
 
