@@ -18,11 +18,6 @@ SLACK = 1.25
 
 Without it the f longest are cut in every round, and those are the batches with most to teach.
 """
-TIGHTENING = 8.0, 12.0
-"""Between these thresholds of the scores, the radius shrinks to the one that holds half the rows.
-
-Where sites differ much, a few honest rows are far the longest, and f as long would outweigh all.
-"""
 VARIANCE_RATE, FASTEST_VARIANCE_RATE = 0.02, 0.2
 """How much of a round goes into the running variance, if it has every coordinate, and at most."""
 VARIANCE_FLOOR = 0.01
@@ -54,8 +49,7 @@ class Recognition(StatefulRule):
                 rows = rows.mixed(Mix.means(np.flatnonzero(kept)[:, None]))
 
         if len(slots):
-            tightness = float(np.interp(reputation.threshold(peers), TIGHTENING, (0, 1)))
-            aggregate, lengths = _clipped_mean(rows, reputation.trust(peers)[slots], f, tightness)
+            aggregate, lengths = _clipped_mean(rows, reputation.trust(peers)[slots], f)
         else:
             aggregate, lengths = rows.weighted_sum(np.zeros(rows.count)), None
         if not learn:
@@ -86,13 +80,11 @@ def exposure(state: State, coordinates: Mask) -> Exposure | None:
     )
 
 
-def _clipped_mean(
-    rows: Rows, trust: Floats, f: int, tightness: float
-) -> tuple[Array, Floats | None]:
+def _clipped_mean(rows: Rows, trust: Floats, f: int) -> tuple[Array, Floats | None]:
     """Two steps of centered clipping from CAF's centre, with each row weighted by its trust.
 
-    Also returns each row's distance from the centre, or the untightened radius if that is more;
-    but None if most rows are equal.
+    Also returns each row's distance from the centre, or the clipping radius if that is more; but
+    None if most rows are equal.
     """
     frame = Frame(rows, rows.count - f)
     if not frame.spread:
@@ -102,13 +94,12 @@ def _clipped_mean(
     for _ in range(2):
         along = frame.gram @ weights
         distances = np.sqrt(np.maximum(frame.gram.diagonal() - 2 * along + weights @ along, 1e-30))
-        radius = widest = SLACK * np.sort(distances)[-f - 1]
-        if tightness and f:
-            radius *= (np.median(distances) / widest) ** tightness
-        pulls = trust * radius / np.maximum(distances, radius) / trust.sum()
+        radius = SLACK * np.sort(distances)[-f - 1]
+        lengths = np.maximum(distances, radius)
+        pulls = trust * radius / lengths / trust.sum()
         weights = pulls + max(1 - pulls.sum(), 0) * weights
     weights *= trust
-    return frame.point(weights / weights.sum()), frame.true_lengths(distances.clip(widest))
+    return frame.point(weights / weights.sum()), frame.true_lengths(lengths)
 
 
 def _make_room(state: State, current: Round, like: Array) -> None:

@@ -41,11 +41,11 @@ MOST_PERSISTENT = 0.25
 
 Sites that suffer from an attack come that far too, and must keep the weight to push back.
 """
-UNLIKE, MOST_LEEWAY = 10.0, 3.0
-"""Past this threshold of the scores, the limits of energy and persistence grow, up to this factor.
+UNLIKE, MOST_LEEWAY = (25.0, 35.0), 3.0
+"""Between these thresholds of the scores, the limits of energy and persistence grow by this factor.
 
 Where sites differ that much, one that loses weight goes unfitted. Its rows then grow longer and
-steadier, and it would lose more.
+steadier, and it would lose more. Where they differ less, leeway helps attackers as much as them.
 """
 
 BY_SLOT = ("rounds", "noise", "signal", "scores", "alone", "guilt", "energy")
@@ -172,7 +172,7 @@ class Reputation:
 
 def leeway(threshold: float) -> float:
     """The factor on the limits of energy and persistence, at this threshold of the scores."""
-    return min(max(threshold / UNLIKE, 1.0), MOST_LEEWAY)
+    return float(np.interp(threshold, UNLIKE, (1, MOST_LEEWAY)))
 
 
 def _with_room(figures: Floats, workers: int, axes: int = 1) -> Floats:

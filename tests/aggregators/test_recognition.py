@@ -172,7 +172,7 @@ def test_the_more_sites_differ_the_later_a_slot_is_cut_off(usual, is_cut_off):
 
 
 @pytest.mark.parametrize(("figure", "power"), [("energy", 2), ("persistence", 1)])
-@pytest.mark.parametrize(("threshold", "leeway"), [(3, 1), (10, 1), (20, 2), (90, 3)])
+@pytest.mark.parametrize(("threshold", "leeway"), [(3, 1), (25, 1), (30, 2), (90, 3)])
 def test_the_more_sites_differ_the_longer_and_steadier_a_row_may_be(
     figure, power, threshold, leeway
 ):
@@ -182,21 +182,6 @@ def test_the_more_sites_differ_the_longer_and_steadier_a_row_may_be(
     state[figure][9] = 6
     trust = reputation.trust(Peers(np.arange(10), 2))
     np.testing.assert_allclose(trust, [1] * 9 + [(leeway / 6) ** power])
-
-
-@pytest.mark.parametrize(("threshold", "is_outweighed"), [(8, True), (12, False)])
-def test_where_sites_differ_much_one_long_honest_row_gives_attackers_no_room(
-    threshold, is_outweighed
-):
-    """Seven short rows and a long one agree along the last axis, and two long ones oppose them."""
-    rows = np.eye(10, 11) * np.array([1] * 7 + [10, 0, 0])[:, None]
-    rows[:, -1] = [1] * 8 + [-9] * 2
-    for f, expected in [(2, is_outweighed), (0, True)]:
-        defence = Aggregator(byzantine=f)
-        defence(rows)
-        defence.state["scores"][:] = threshold / 1.15
-        assert (defence(rows)[-1] < 0) == expected
-    np.testing.assert_allclose(defence.weights, 0.1)
 
 
 def test_rows_of_about_one_length_are_not_clipped_but_a_long_one_is():
