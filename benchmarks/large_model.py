@@ -95,7 +95,8 @@ def timed(rounds: int, *settings: str) -> dict[str, float]:
 def phases() -> None:
     columns = [timed(5, f"compressor.ratio={ratio}") for ratio in (0.1, 0.01)]
     rows = [[name, *(f"{1000 * column[name]:,.1f}" for column in columns)] for name in PHASES]
-    print_table(["CPU ms a call", "A tenth is sent", "A hundredth"], rows)
+    unit = "ms" if torch.cuda.is_available() else "CPU ms"
+    print_table([f"{unit} a call", "A tenth is sent", "A hundredth"], rows)
 
 
 def memory() -> None:
