@@ -58,10 +58,16 @@ class Cluster:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        statuses = [process.poll() for process in self._processes]
         for process in self._processes:
             process.kill()
             process.wait()
+        if error:
+            # A timeout alone does not say which party failed, and CI does not keep the folder.
+            error.add_note(f"exit statuses, in the order of starting: {statuses}")
+            for log in sorted(self.folder.glob("*.log")):
+                error.add_note(f"the end of {log.name}:\n{log.read_text()[-1000:]}")
 
     def start_server(self, *options: str) -> subprocess.Popen[bytes]:
         own = [f"--out={self.out}", f"--credentials={self.credentials / 'server'}"]

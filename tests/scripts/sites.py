@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -18,8 +19,10 @@ class Paced(nn.Module):
         self.file = Path(file)
 
     def forward(self, x):
-        if self.training and self.file.exists():
-            time.sleep(float(self.file.read_text() or 0))
+        if self.training:
+            # The test may delete the file at any moment, even just after a look at it.
+            with suppress(FileNotFoundError):
+                time.sleep(float(self.file.read_text() or 0))
         return x
 
 
