@@ -20,5 +20,5 @@ class Exposure(NamedTuple):
     """Up to a common factor, what each coordinate is divided by to whiten a row."""
     energies: Floats
     """A running mean of each slot's squared whitened length. An honest slot's is about 1."""
-    leeway: float = 1.0
+    leeway: float
     """How many times that an energy may be before its slot begins to lose weight."""

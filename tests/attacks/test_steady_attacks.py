@@ -22,7 +22,7 @@ VIEW = View(
 SCORES = np.full(7, 1.9)
 DEVIATIONS = np.linspace(0.5, 2, 400)
 DETECTORS = Exposure(
-    RNG.normal(size=(7, 400)) + 1, np.arange(1.0, 8), SCORES, 2.0, DEVIATIONS, np.ones(7)
+    RNG.normal(size=(7, 400)) + 1, np.arange(1.0, 8), SCORES, 2.0, DEVIATIONS, np.ones(7), 1.0
 )
 WATCHED = replace(VIEW, detectors=lambda: DETECTORS)
 
