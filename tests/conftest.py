@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,11 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# A mirror's set-up may ask for years. The hub's client overflows on more than 24 days, but only
+# when it opens a connection, so downloads would fail now and then.
+if int(os.getenv("HF_HUB_ETAG_TIMEOUT", "0")) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
